@@ -1,0 +1,1 @@
+"""Volte compiles ordinary Python and NumPy: forwards, backwards and in reverse."""

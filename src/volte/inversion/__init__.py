@@ -1,0 +1,1 @@
+"""Inverses, as a transform from IR to IR."""

@@ -1,0 +1,1 @@
+"""NumPy, `math` and the builtins, written in the language that the front end compiles."""

@@ -1,0 +1,1 @@
+"""Passes that keep a program's meaning and its level."""

@@ -1,0 +1,1 @@
+"""Loading and calling native code, and what that code calls."""

@@ -1,0 +1,326 @@
+"""The ops of the IR: SSA with nested regions and value semantics.
+
+    def smooth(x):                      %x: f64[%n]
+        for i in range(1, len(x)):      %y = loop %i < %n - 1 carrying %a = %x
+            x[i] += x[i - 1]                %s = add (read %a[%i + 1]), (read %a[%i])
+                                            yield True, (update %a[%i + 1] = %s)
+
+Invariants, which `verifier.py` checks where it can:
+- A region sees what is defined before it in the regions around it. Ops never change once made.
+- Reads and writes are in bounds, because a `Check` or a branch before them says so. So a pass may move
+  one later or further in, but earlier or further out only with a proof.
+- `Check` is the only effect, and stays until it is proved. Everything else may go when it is unused.
+- There are no layout ops. A slice, transpose, reshape, broadcast or gather is a `Map` that only reads,
+  and a write to one is a `Scatter`; the index algebra says all that a pass needs to know about them.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from volte.errors import Failure, Location
+from volte.ir.index import Index
+from volte.ir.types import Operand, Shape, as_index, as_indices, as_var, variables_of
+from volte.ir.values import TRUE, Var
+
+FOREVER = Index(2**63 - 1)
+"""The count of a `while` loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    parameters: tuple[Var, ...]
+    ops: tuple[Op, ...]
+    results: tuple[Operand, ...]
+
+    @cached_property
+    def defined(self) -> frozenset[Var]:
+        """The variables of this region itself, not of those within."""
+        variables = [*self.parameters, *(result for op in self.ops for result in op.results)]
+        return frozenset(variables).union(*(var.sizes for var in variables))
+
+    @cached_property
+    def free(self) -> frozenset[Var]:
+        return variables_of(self.results).union(*(op.uses for op in self.ops)) - self.defined
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at every depth, each before those within it."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    body: Region
+
+
+class Op:
+    def __init__(self, operands: Sequence[Operand], results: Sequence[Var], *regions: Region) -> None:
+        self.location: Location | None = None
+        self._set(operands, results, regions)
+
+    def _set(self, operands: Sequence[Operand], results: Sequence[Var], regions: Sequence[Region]) -> None:
+        self.operands = tuple(operands)
+        self.results = tuple(results)
+        self.regions = tuple(regions)
+        self.uses: frozenset[Var] = variables_of(operands).union(*(region.free for region in regions))
+        """Every variable from outside that the op or its regions mention."""
+        self.can_fail: bool = isinstance(self, Check) or any(op.can_fail for r in regions for op in r.ops)
+        for result in results:
+            result.definition = self
+
+    def replace(
+        self,
+        operands: Sequence[Operand] | None = None,
+        results: Sequence[Var] | None = None,
+        regions: Sequence[Region] | None = None,
+        **attributes: Any,
+    ) -> Self:
+        """The op that takes this one's place, for passes that keep variables instead of rebuilding."""
+        op = copy.copy(self)
+        vars(op).update(attributes)
+        op._set(
+            self.operands if operands is None else operands,
+            self.results if results is None else results,
+            self.regions if regions is None else regions,
+        )
+        return op
+
+    @property
+    def result(self) -> Var:
+        (only,) = self.results
+        return only
+
+
+class Apply(Op):
+    """A scalar operation from `table.py`. The target of a cast is the type of its result."""
+
+    def __init__(self, name: str, operands: Sequence[Operand], result: Var) -> None:
+        super().__init__(operands, (result,))
+        self.name = name
+
+
+class Check(Op):
+    """`(condition, *values)`: raise unless the condition holds. The values fill in the message."""
+
+    def __init__(self, failure: Failure, operands: Sequence[Operand]) -> None:
+        super().__init__(operands, ())
+        self.failure = failure
+
+    @property
+    def condition(self) -> Operand:
+        return self.operands[0]
+
+
+class _OnArray(Op):
+    @property
+    def array(self) -> Var:
+        return as_var(self.operands[0])
+
+
+class Read(_OnArray):
+    """`(array, *indices)`: one element."""
+
+    @property
+    def indices(self) -> Shape:
+        return as_indices(self.operands[1:])
+
+
+class Update(_OnArray):
+    """`(array, value, *indices)`: the array with one element replaced."""
+
+    @property
+    def value(self) -> Operand:
+        return self.operands[1]
+
+    @property
+    def indices(self) -> Shape:
+        return as_indices(self.operands[2:])
+
+
+class Empty(Op):
+    """`(*shape)`: an array whose elements are arbitrary."""
+
+
+class Table(Op):
+    """A constant array."""
+
+    def __init__(self, values: np.ndarray[Any, Any], result: Var) -> None:
+        super().__init__((), (result,))
+        self.values = values
+
+
+class Parallel(Op):
+    """An op whose body runs once for each point of a box, in any order. The body takes the indices."""
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+    @property
+    def extents(self) -> Shape:
+        """Never negative."""
+        return as_indices(self.operands)
+
+    @property
+    def space(self) -> tuple[tuple[Var, Index], ...]:
+        return tuple(zip(self.body.parameters, self.extents, strict=True))
+
+
+class Map(Parallel):
+    """`(*extents)`: one array for each scalar that the body yields."""
+
+
+class Reduce(Parallel):
+    """`(*extents)`: one scalar for each that the body yields, combined by that position's operator."""
+
+    def __init__(
+        self, operators: Sequence[str], extents: Shape, results: Sequence[Var], body: Region
+    ) -> None:
+        super().__init__(extents, results, body)
+        self.operators = tuple(operators)
+
+
+class Scatter(Parallel, _OnArray):
+    """`(array, *extents)`: the array with elements replaced, or combined by `operator`.
+
+    The body yields `(enabled, value, *indices)`, and sees the array as it was before. Where writes
+    collide and there is no operator, the last in C order wins. `unique` promises that none do.
+    """
+
+    def __init__(
+        self, operator: str | None, unique: bool, operands: Sequence[Operand], result: Var, body: Region
+    ) -> None:
+        super().__init__(operands, (result,), body)
+        self.operator = operator
+        self.unique = unique
+
+    @property
+    def extents(self) -> Shape:
+        return as_indices(self.operands[1:])
+
+    @property
+    def enabled(self) -> Operand:
+        return self.body.results[0]
+
+    @property
+    def value(self) -> Operand:
+        return self.body.results[1]
+
+    @property
+    def indices(self) -> Shape:
+        return as_indices(self.body.results[2:])
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """How a loop may run, and how it will."""
+
+    reductions: tuple[str | None, ...] | None = None
+    """Present if the iterations are independent. Per carry: the operator that accumulates into that scalar,
+    or None for an array, which is updated in place at cells that no other iteration touches."""
+    lanes: int = 1
+    threaded: bool = False
+
+
+SEQUENTIAL = Schedule()
+
+
+class Loop(Op):
+    """`(count, *initial)`: both `for` and `while`.
+
+    The body takes `(index, *carries)` and yields `(proceed, *carries)`. It runs for the indices from 0 up
+    to `count`, which may be negative, or until it yields a false `proceed`. The results are the last
+    carries. A carried array keeps its shape, except along the open axes of its parameter.
+    """
+
+    def __init__(
+        self, schedule: Schedule, operands: Sequence[Operand], results: Sequence[Var], body: Region
+    ) -> None:
+        super().__init__(operands, results, body)
+        self.schedule = schedule
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+    @property
+    def count(self) -> Index:
+        return as_index(self.operands[0])
+
+    @property
+    def initial(self) -> tuple[Operand, ...]:
+        return self.operands[1:]
+
+    @property
+    def index(self) -> Var:
+        return self.body.parameters[0]
+
+    @property
+    def carries(self) -> tuple[Var, ...]:
+        return self.body.parameters[1:]
+
+    @property
+    def proceed(self) -> Operand:
+        return self.body.results[0]
+
+    @property
+    def following(self) -> tuple[Operand, ...]:
+        return self.body.results[1:]
+
+    @property
+    def exits_early(self) -> bool:
+        return self.proceed != TRUE
+
+    @property
+    def independent(self) -> bool:
+        return self.schedule.reductions is not None
+
+
+class Branch(Op):
+    """`(condition,)`: the results of the first region if it holds, else of the second."""
+
+    @property
+    def condition(self) -> Operand:
+        return self.operands[0]
+
+
+class NewStack(Op):
+    """An empty stack."""
+
+
+class Push(Op):
+    """`(stack, item)`: the longer stack."""
+
+
+class Pop(Op):
+    """`(stack, *shape)`: the shorter stack and its last item. The shape is that item's, if it is an array."""
+
+
+class Unpack(Op):
+    """`(record,)`: its fields."""
+
+
+class Pack(Op):
+    """`(*fields)`: a record."""
+
+
+class Commit(_OnArray):
+    """`(argument, value)`: leave the value in the caller's array. Only at the very end of a function."""
+
+
+class Copy(_OnArray):
+    """`(array,)`: the same value in memory of its own. Only buffer placement makes these."""
+
+
+class Release(Op):
+    """`(value,)`: the memory of an array or a stack is no longer needed. Only buffer placement makes these."""

@@ -1,0 +1,179 @@
+"""Finds, or compiles, the variant of a function that suits a call, and runs it.
+
+Once anything has been compiled, `Dispatcher.__call__` is native code, which takes the usual calls
+without a Python frame and hands the others to `_call_in_python`. Both try variants oldest first, so
+compiling a new one does not change which code an earlier kind of call gets.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from volte.codegen.kernel import Kernel
+from volte.runtime import binding, overlap
+from volte.runtime.core import DECLINED, Core, core
+from volte.runtime.dialect import WORD
+from volte.runtime.loader import load
+from volte.runtime.native.context import Call
+from volte.runtime.native.plan import Plan
+from volte.runtime.overlap import BoundLeaf
+from volte.runtime.planning import make_plan
+from volte.runtime.toolchain import COMPILE_LOCK
+from volte.signature import Layout
+
+MOST_VARIANTS = 64
+MOST_MISMATCHED_COMPILES = 3
+"""Another thread may rebind a global during one compile, but hardly during several in a row."""
+
+
+@dataclass(frozen=True)
+class Program:
+    kernel: Kernel
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Measurement:
+    result: Any
+    seconds: float
+    peak_bytes: int
+    """The most requested bytes held at once, results included."""
+    allocations: int
+    threads: int
+    """How many took part."""
+
+
+class Variant(NamedTuple):
+    plan_address: int
+    """First, where the native entry looks for it."""
+    plan: Plan
+    layout: Layout
+    kept: list[object]
+
+
+class Dispatcher:
+    """A callable that compiles. Subclasses supply `_bind` and `_compile`.
+
+    Invariant: `_variants` is a tuple of `Variant`, which native code reads unchecked.
+    """
+
+    def __init__(self) -> None:
+        self._variants: tuple[Variant, ...] = ()
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The normal form of a call: `args` itself in the plain positional case. It must be idempotent."""
+        raise NotImplementedError
+
+    def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
+        """`earlier` counts the variants whose argument patterns match these arguments too."""
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_in_python(*args, **kwargs)
+
+    def _try_natively(self, /, *arguments: Any) -> Any:
+        return DECLINED
+
+    def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._bind(args, kwargs)
+        if arguments is not args and (result := self._try_natively(*arguments)) is not DECLINED:
+            return result
+        return self._dispatch(arguments, measuring=False).result
+
+    def _measure(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Measurement:
+        """Runs the call once. Compiling is not timed."""
+        return self._dispatch(self._bind(args, kwargs), measuring=True)
+
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
+        """The program that a first call would run. It is not loaded."""
+        with COMPILE_LOCK:
+            return self._specialise(self._bind(args, kwargs), ())[0]
+
+    def _dispatch(self, arguments: tuple[Any, ...], measuring: bool) -> Measurement:
+        # Kernels never run under the lock, so after waiting for it there may be new variants to try.
+        while True:
+            variants = self._variants
+            for variant in variants:
+                leaves = binding.match_call(variant.layout, arguments)
+                if leaves is None or not overlap.grouping_suits(leaves):
+                    continue
+                if measurement := _run(variant, leaves, measuring):
+                    return measurement
+            with COMPILE_LOCK:
+                if self._variants is variants:
+                    program, leaves = self._specialise(arguments, variants)
+                    variant = _load_variant(program)
+                    self._variants = (*self._variants, variant)[-MOST_VARIANTS:]
+                    break
+        if measurement := _run(variant, leaves, measuring):
+            return measurement
+        with COMPILE_LOCK:
+            self._variants = tuple(other for other in self._variants if other is not variant)
+        raise RuntimeError(
+            f"internal error in Volte: `{program.kernel.symbol}` rejects the arguments it was compiled for"
+        )
+
+    def _specialise(
+        self, arguments: tuple[Any, ...], variants: Sequence[Variant]
+    ) -> tuple[Program, list[BoundLeaf]]:
+        """Only a compile shows what is written and captured, so overlapping arrays take more than one."""
+        earlier = sum(binding.match_arguments(variant.layout, arguments) is not None for variant in variants)
+        groups: dict[int, int] = {}
+        mismatches = 0
+        while mismatches < MOST_MISMATCHED_COMPILES:
+            program = self._compile(arguments, groups, earlier)
+            leaves = binding.match_call(program.layout, arguments)
+            if leaves is None:
+                mismatches += 1
+                continue
+            overlap.refuse_self_overlap(leaves)
+            if overlap.grouping_suits(leaves):
+                return program, leaves
+            wider = overlap.regroup(leaves)
+            mismatches += len(wider) <= len(groups)
+            groups = wider
+        raise RuntimeError(
+            f"`{program.kernel.symbol}` does not suit the call that it was just compiled for: either "
+            "something that it reads changes at every look, or this is an internal error in Volte"
+        )
+
+
+@functools.cache
+def _installed_core() -> Core:
+    runtime = core()
+    runtime.install_method(Dispatcher, "__call__", "volte_call", keywords=True)
+    runtime.install_method(Dispatcher, "_try_natively", "volte_try_variants", keywords=False)
+    return runtime
+
+
+def _load_variant(program: Program) -> Variant:
+    _installed_core()
+    plan, kept = make_plan(program.layout, program.kernel.sites, load(program.kernel))
+    return Variant(plan.address, plan, program.layout, kept)
+
+
+def _run(variant: Variant, leaves: list[BoundLeaf], measuring: bool) -> Measurement | None:
+    """None if the variant's guard fails."""
+    overlap.refuse_self_overlap(leaves)
+    copies = binding.dense_copies(leaves)
+    parameters = binding.parameter_block(leaves, copies)
+    slots = ctypes.create_string_buffer(parameters, len(parameters) + WORD * variant.plan.output_slots)
+    call = Call.new(measuring=measuring)
+    run = _installed_core().run
+    try:
+        start = time.perf_counter()
+        outputs = run(variant.plan_address, slots, call.address)
+        seconds = time.perf_counter() - start
+    finally:
+        for number, copy in copies.items():
+            if leaves[number].is_written:
+                leaves[number].value[...] = copy
+    if outputs is DECLINED:
+        return None
+    result = binding.build_result(variant.layout.result, outputs, leaves)
+    return Measurement(result, seconds, call.peak_bytes, call.allocations, 1 + call.helpers)

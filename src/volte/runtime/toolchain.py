@@ -1,0 +1,122 @@
+"""LLVM text to object code, and object code into the process. The only module that drives LLVM.
+
+The two halves are separate so that object code can be kept or exported. Each module gets an LLVM
+context of its own, which takes its types and constants with it when it goes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+from volte.runtime.processor import host_processor
+
+UNROLL_LOOPS = False
+"""Whether LLVM may unroll the loops of kernels, which costs compile time."""
+
+COMPILE_LOCK = threading.RLock()
+"""Held for all compiling. One lock cannot deadlock, and neither Python nor llvmlite would gain from two."""
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compile that is halfway done.
+    os.register_at_fork(
+        before=COMPILE_LOCK.acquire, after_in_parent=COMPILE_LOCK.release, after_in_child=COMPILE_LOCK.release
+    )
+
+_library_numbers = itertools.count()
+
+
+class Library(Protocol):
+    """Linked code, which is unloaded when this object is dropped."""
+
+    def __getitem__(self, symbol: str) -> int: ...
+
+
+def kernel_object(text: str) -> bytes:
+    with _parsed(text) as module:
+        _optimise(module)
+        return bytes(_machine(2).emit_object(module))
+
+
+def kernel_listing(text: str) -> tuple[str, str]:
+    """The optimised LLVM text, and the assembly."""
+    with _parsed(text) as module:
+        _optimise(module)
+        return str(module), _machine(2).emit_assembly(module)
+
+
+def runtime_object(text: str) -> bytes:
+    """Every process pays for this, so the few passes that matter to the runtime are all that run."""
+    llvm = _llvm()
+    with _parsed(text) as module, llvm.create_new_module_pass_manager() as passes:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pass_builder(_machine(1), llvm.create_pipeline_tuning_options(1)) as builder:
+            passes.run(module, builder)
+        return bytes(_machine(1).emit_object(module))
+
+
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Library:
+    """Symbols that are not among `imports` are looked for in the process. Each library has its own names."""
+    with COMPILE_LOCK:
+        builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
+        for symbol in exports:
+            builder.export_symbol(symbol)
+        library: Library = builder.link(_linker(), f"volte{next(_library_numbers)}")
+        return library
+
+
+def keep_for_ever(value: object) -> None:
+    """For what workers and arrays may still use while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+@contextlib.contextmanager
+def _parsed(text: str) -> Iterator[Any]:
+    llvm = _llvm()
+    with COMPILE_LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = host_processor().triple
+        module.data_layout = str(_machine(2).target_data)
+        module.verify()
+        yield module
+
+
+def _optimise(module: Any) -> None:
+    llvm = _llvm()
+    options = llvm.create_pipeline_tuning_options(2)
+    # Kernels come with explicit vectors, which LLVM keeps at their full width.
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = UNROLL_LOOPS
+    # A pass manager that is run twice aborts the process.
+    with llvm.create_pass_builder(_machine(2), options) as builder, builder.getModulePassManager() as passes:
+        passes.run(module, builder)
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def _machine(level: int) -> Any:
+    processor = host_processor()
+    target = _llvm().Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, level, "pic", "small")
+
+
+@functools.cache
+def _linker() -> Any:
+    linker = _llvm().create_lljit_compiler(use_jit_link=True)
+    keep_for_ever(linker)
+    return linker

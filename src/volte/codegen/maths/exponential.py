@@ -14,7 +14,7 @@ from volte.codegen.maths.arithmetic import (
 )
 from volte.codegen.maths.builder import replace_rare
 from volte.codegen.maths.coefficients import EXP, EXPM1, LOG_2
-from volte.codegen.maths.values import Format, Integer, Real
+from volte.codegen.maths.values import DOUBLE, Format, Integer, Real
 
 # Up to here, a term of `_scaled_exp` that underflows is too small to change the rounded sum.
 _ORDINARY = {32: 65.0, 64: 650.0}
@@ -25,33 +25,36 @@ def exponent_range(form: Format) -> tuple[int, int]:
     return -(form.bias + form.fraction_bits + 1), form.bias + 2
 
 
-def _reduce(x: Real) -> tuple[Integer, Real]:
+def _reduce(x: Real) -> tuple[Integer, Real, Real | None]:
+    """(k, r, c) with x = k log(2) + r + c. A correction c is left over only if its square is negligible."""
     high, low = split_for_exponents(LOG_2, x.format)
     count, exponent = round_product(x, float(1 / LOG_2))
-    return exponent, multiply_add(count, -low, multiply_add(count, -high, x))
+    r = multiply_add(count, -high, x)
+    if x.format == DOUBLE:
+        return exponent, r, count * -low
+    return exponent, multiply_add(count, -low, r), None
 
 
-def _scaled_exp(r: Real, factor: Real | None = None) -> Real:
-    """`factor * exp(r)`, where the factor is a power of two and so changes no rounding.
+def _scaled_exp(r: Real, correction: Real | None, factor: Real) -> Real:
+    """`factor * exp(r + correction)`, where the factor is a power of two and so changes no rounding.
 
-    The first four terms are summed while the others are, and the factor is applied to both halves on
-    the way: the depth is four multiply-adds.
+    The depth from r is four multiply-adds: the first terms are summed while the others are, and both the
+    factor and the correction join on the way, by exp(r + c) = 1 + (1 + c) (c + expm1(r)).
     """
     coefficients = EXP[r.format.bits]
+    linear, weight = (r, factor) if correction is None else (r + correction, factor * (1.0 + correction))
     square = r * r
-    head = multiply_add(square, polynomial(r, coefficients[:2]), r)
+    head = multiply_add(square, polynomial(r, coefficients[:2]), linear)
     tail = polynomial(r, coefficients[2:])
-    if factor is None:
-        return multiply_add(square * square, tail, head + 1.0)
-    return multiply_add(square * square * factor, tail, multiply_add(head, factor, factor))
+    return multiply_add(square * square * weight, tail, multiply_add(head, weight, factor))
 
 
 def _exp_anywhere(x: Real) -> Real:
     lowest, highest = (float(limit * LOG_2) for limit in exponent_range(x.format))
     # Zero is selected and not computed, because some processors take long to underflow.
     vanishes = x < lowest
-    exponent, r = _reduce(x.where(vanishes, 0.0).at_most(highest))
-    return scale(_scaled_exp(r), exponent).where(vanishes, 0.0)
+    exponent, r, correction = _reduce(x.where(vanishes, 0.0).at_most(highest))
+    return scale(_scaled_exp(r, correction, x.like(1.0)), exponent).where(vanishes, 0.0)
 
 
 def exp(x: Real) -> Real:
@@ -60,10 +63,12 @@ def exp(x: Real) -> Real:
     # A scalar often sits in a recurrence, so the range checks stay off its chain of dependencies.
     # Arguments such as -inf are common enough in log-space code not to count as rare.
     form = x.format
-    exponent, r = _reduce(x)
-    vanishes = x < float(exponent_range(form)[0] * LOG_2)
-    usual = _scaled_exp(r, power_of_two(exponent, form)).where(vanishes, 0.0)
-    return replace_rare(abs(x.where(vanishes, 0.0)) > _ORDINARY[form.bits], usual, _exp_anywhere, x)
+    exponent, r, correction = _reduce(x)
+    lowest = float(exponent_range(form)[0] * LOG_2)
+    usual = _scaled_exp(r, correction, power_of_two(exponent, form)).where(x < lowest, 0.0)
+    # LLVM would turn two comparisons into two branches, of which the one on `lowest` is unpredictable.
+    rare = (x - lowest) * (abs(x) - _ORDINARY[form.bits]) >= 0.0
+    return replace_rare(rare, usual, _exp_anywhere, x)
 
 
 def exp2(x: Real) -> Real:
@@ -71,7 +76,7 @@ def exp2(x: Real) -> Real:
     vanishes = x < lowest
     x = x.where(vanishes, 0.0).at_most(highest)
     count, exponent = round_product(x, 1)
-    return scale(_scaled_exp((x - count) * float(LOG_2)), exponent).where(vanishes, 0.0)
+    return scale(_scaled_exp((x - count) * float(LOG_2), None, x.like(1.0)), exponent).where(vanishes, 0.0)
 
 
 def _expand(x: Real, correction: Real | None = None) -> tuple[Integer, Real, Real]:

@@ -7,7 +7,7 @@ import math
 from volte.codegen.maths.arithmetic import multiply_add
 from volte.codegen.maths.exponential import quarter_expm1, scaled_expm1
 from volte.codegen.maths.logarithm import shifted_log1p
-from volte.codegen.maths.values import Mask, Real
+from volte.codegen.maths.values import Real
 
 
 def sinh(x: Real) -> Real:
@@ -31,7 +31,7 @@ def tanh(x: Real) -> Real:
 
 def _log1p_or_log_of_double(operand: Real, x: Real) -> Real:
     """log1p(operand), or log(2x) where x is so large that they agree and the operand may have overflowed."""
-    large: Mask = x > 1 / x.format.epsilon
+    large = x > 1 / x.format.epsilon
     return shifted_log1p(operand.where(large, x), x.like(0.0).where(large, 1.0))
 
 

@@ -35,12 +35,7 @@ def decompose_normal(x: Real) -> tuple[Real, Real]:
     # The offset carries into the exponent just when the significand reaches sqrt(2).
     moved = x.encoding() + (one - least)
     exponent = _small_to_real(moved >> form.fraction_bits, x, form.bias)
-    if x.builder.lanes > 1:
-        return exponent, ((moved & fraction_mask) + least).decode() - 1.0
-    # Scalar integer addition would cost two slow moves between register files, and masking costs none.
-    significand = ((x.encoding() & fraction_mask) | one).decode()
-    halved = multiply_add(significand, 0.5, -1.0)
-    return exponent, (significand - 1.0).where(significand >= 2 * math.sqrt(0.5), halved)
+    return exponent, ((moved & fraction_mask) + least).decode() - 1.0
 
 
 def decompose(x: Real) -> tuple[Real, Real]:

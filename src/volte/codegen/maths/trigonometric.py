@@ -36,6 +36,7 @@ def _reduce(x: Real) -> tuple[Integer, Real]:
     form = x.format
     r = abs(x)
     count, quadrant = round_product(r, float(2 / PI))
+    widths: tuple[int, ...]
     if x.builder.fused:
         widths = (form.fraction_bits + 1,) * 3
     else:

@@ -60,7 +60,9 @@ class MethodDefinition(Record):
 class Core:
     def __init__(self) -> None:
         _check_object_layouts()
-        code = toolchain.runtime_object(translate(STANDALONE_MODULES + ENTRY_MODULES))
+        # Every process waits for this compile, and optimising would gain little: the runtime's time goes
+        # mostly into the interpreter, cache misses and atomic operations.
+        code = toolchain.quick_object(translate(STANDALONE_MODULES + ENTRY_MODULES))
         exports = KERNEL_SERVICES + _ARRAY_ALLOCATOR + _ENTRIES + _STATICS
         self._library = toolchain.link(code, _numpy_functions(), exports)
         self._kept: list[object] = []

@@ -7,7 +7,8 @@ like the rest of the package, and still need no C compiler.
 - A record is an address. `Block(address)` is a cast, `block.address` the cast back, and `NULL` is false.
   A variable has the record type of its annotation or of its first assignment.
 - Statements are assignment, `if`, `while`, `for` over `range`, `break`, `continue` and `return`.
-  `and` and `or` give 0 or 1. A function's name is its address, and a global integer is a constant.
+  The built-ins are `abs`, `min` and `max`. `and` and `or` give 0 or 1.
+- A function's name is its address, and a global integer is a constant.
 - Functions whose names start with `volte_` are exported.
 
 Records work from ordinary Python too, where every field reads as an integer, so both sides share one

@@ -62,8 +62,15 @@ class Dispatcher:
     Invariant: `_variants` is a tuple of `Variant`, which native code reads unchecked.
     """
 
+    # Variants stay out of `__dict__`, which `functools.update_wrapper` copies from one function to another.
+    __slots__ = ("__dict__", "__weakref__", "_variants")
+
     def __init__(self) -> None:
         self._variants: tuple[Variant, ...] = ()
+
+    def __getstate__(self) -> object:
+        """A copy starts without variants, since they hold addresses."""
+        return vars(self), {"_variants": ()}
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The normal form of a call: `args` itself in the plain positional case. It must be idempotent."""

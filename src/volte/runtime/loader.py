@@ -22,14 +22,14 @@ def load(kernel: Kernel) -> LoadedKernel:
     """Raises `RuntimeError` if the text is invalid, or uses a symbol that does not exist."""
     global _compiles
     with toolchain.COMPILE_LOCK:
-        library = toolchain.link(toolchain.kernel_object(kernel.llvm), core().services, [kernel.symbol])
+        library = toolchain.link(toolchain.optimised_object(kernel.llvm), core().services, [kernel.symbol])
         _compiles += 1
     return LoadedKernel(library[kernel.symbol], library)
 
 
 def listing(kernel: Kernel) -> tuple[str, str]:
     """The optimised LLVM text, and the assembly."""
-    return toolchain.kernel_listing(kernel.llvm)
+    return toolchain.optimised_listing(kernel.llvm)
 
 
 def compiles() -> int:

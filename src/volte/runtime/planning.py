@@ -132,19 +132,19 @@ class _Planner:
             return self.node(pattern)
         step = self.leaf(pattern, self.slots)
         if isinstance(pattern, ArrayLeaf):
-            self.require_flags(step, pattern, self.leaf_count in self.written)
+            self.constrain_array(step, pattern, self.leaf_count in self.written)
         self.leaf_count += 1
         self.slots += slot_count(pattern)
         return step
 
-    def require_flags(self, step: Step, leaf: ArrayLeaf, is_written: bool) -> None:
+    def constrain_array(self, step: Step, leaf: ArrayLeaf, is_written: bool) -> None:
         step.flags_mask = cpython.ALIGNED | cpython.C_CONTIGUOUS
         step.flags = cpython.ALIGNED | (cpython.C_CONTIGUOUS if leaf.unit_strides is None else 0)
         if is_written or not leaf.writable:
             step.flags_mask |= cpython.WRITABLE
             step.flags |= cpython.WRITABLE if leaf.writable else 0
-        # Shared spans, and whether a written array overlaps itself, are worked out in Python.
-        if leaf.group is not None or (is_written and leaf.unit_strides is not None):
+        step.is_written = is_written
+        if leaf.group is not None:
             self.is_native = False
 
     def node(self, node: Node) -> Step:

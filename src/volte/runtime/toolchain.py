@@ -1,4 +1,4 @@
-"""LLVM text to object code, and object code into the process. The only module that drives LLVM.
+"""LLVM text to object code, and object code into the process.
 
 The two halves are separate so that object code can be kept or exported. Each module gets an LLVM
 context of its own, which takes its types and constants with it when it goes.
@@ -37,28 +37,23 @@ class Library(Protocol):
     def __getitem__(self, symbol: str) -> int: ...
 
 
-def kernel_object(text: str) -> bytes:
+def optimised_object(text: str) -> bytes:
     with _parsed(text) as module:
         _optimise(module)
         return bytes(_machine(2).emit_object(module))
 
 
-def kernel_listing(text: str) -> tuple[str, str]:
+def optimised_listing(text: str) -> tuple[str, str]:
     """The optimised LLVM text, and the assembly."""
     with _parsed(text) as module:
         _optimise(module)
         return str(module), _machine(2).emit_assembly(module)
 
 
-def runtime_object(text: str) -> bytes:
-    """Every process pays for this, so the few passes that matter to the runtime are all that run."""
-    llvm = _llvm()
-    with _parsed(text) as module, llvm.create_new_module_pass_manager() as passes:
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        with llvm.create_pass_builder(_machine(1), llvm.create_pipeline_tuning_options(1)) as builder:
-            passes.run(module, builder)
-        return bytes(_machine(1).emit_object(module))
+def quick_object(text: str) -> bytes:
+    """Several times sooner than `optimised_object`, since nothing is optimised."""
+    with _parsed(text) as module:
+        return bytes(_machine(0).emit_object(module))
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Library:

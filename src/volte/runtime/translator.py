@@ -4,8 +4,8 @@
         return block.capacity + 1           ... inttoptr, getelementptr, load ...
                                             %v5 = add i64 %v4, 1
 
-Every value is an `i64` and every variable a stack slot, which LLVM promotes to a register. The input
-is only ever the runtime's own source, so anything outside the dialect is a plain internal error.
+Every value is an `i64` and every variable a stack slot. The input is only ever the runtime's own
+source, so anything outside the dialect is a plain internal error.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ _COMPARISONS: dict[type, str] = {
     ast.GtE: "sge",
 }
 _BUILTINS = {
+    "abs": Primitive("{out} = call i64 @llvm.abs.i64(i64 {0}, i1 false)"),
     "min": Primitive("{out} = call i64 @llvm.smin.i64(i64 {0}, i64 {1})"),
     "max": Primitive("{out} = call i64 @llvm.smax.i64(i64 {0}, i64 {1})"),
 }

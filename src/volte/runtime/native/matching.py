@@ -215,6 +215,19 @@ def match_strides(step: Step, array: Array, slots: Words, frame: Frame) -> bool:
     slots[1] = below + above + 1
     slots[2] = below
     keep_leaf(frame, array, slots[0], slots[0] + slots[1] * step.item_size)
+    return not step.is_written or axes_nest(array, step.length)
+
+
+def axes_nest(array: Array, rank: int) -> bool:
+    """Whether each axis steps over all the finer ones, which proves that the elements are distinct."""
+    for axis in range(rank):
+        stride = abs(array.strides[axis])
+        finer_reach = 0
+        for other in range(rank):
+            if other != axis and abs(array.strides[other]) <= stride:
+                finer_reach += (array.shape[other] - 1) * abs(array.strides[other])
+        if array.shape[axis] > 1 and stride <= finer_reach:
+            return False
     return True
 
 

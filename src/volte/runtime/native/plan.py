@@ -54,6 +54,7 @@ class Step(Record):
     item_size: int
     flags_mask: int
     flags: int
+    is_written: int
     unit_strides: int
     """A bit for each axis."""
 

@@ -92,6 +92,11 @@ def _optimise(module: Any) -> None:
     # A pass manager that is run twice aborts the process.
     with llvm.create_pass_builder(_machine(2), options) as builder, builder.getModulePassManager() as passes:
         passes.run(module, builder)
+        # Closing a pass manager does nothing in llvmlite, where one base class hides the destructor of
+        # the other. That would leak 70 KB for each kernel.
+        if dispose := getattr(llvm.newpassmanagers.NewPassManager, "_dispose", None):
+            dispose(passes)
+            passes.detach()
 
 
 @functools.cache

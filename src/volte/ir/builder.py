@@ -8,6 +8,7 @@ work `inside` it, `close` it, and pass the region to an `emit_` method.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -41,6 +42,12 @@ from volte.ir.types import (
 from volte.ir.values import BOOL, FALSE, INT64, TRUE, Scalar, Var, scalar_type
 
 AnyOp = TypeVar("AnyOp", bound=Op)
+
+
+def _is_trivial(side: Region) -> bool:
+    """Whether computing a side of a branch costs less than deciding not to."""
+    costs = [OPERATIONS[op.name].cost if isinstance(op, nodes.Apply) else math.inf for op in side.ops]
+    return sum(costs) <= 4
 
 
 class Scope:
@@ -300,6 +307,9 @@ class Builder:
 
     def emit_branch(self, condition: Operand, then: Region, otherwise: Region) -> tuple[Operand, ...]:
         """An array result is open along the axes on which the two sides may differ."""
+        if _is_trivial(then) and _is_trivial(otherwise):
+            self.current.ops += then.ops + otherwise.ops
+            then, otherwise = Region((), (), then.results), Region((), (), otherwise.results)
         local = then.defined | otherwise.defined
         results: list[Operand] = []
         merged: dict[tuple[Operand, Operand], Var] = {}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Interval = tuple[int, int]
 INT64_RANGE: Interval = (-(2**63), 2**63 - 1)
-SIZE_RANGE: Interval = (0, 2**56)
+SIZE_RANGE: Interval = (0, 2**53)
 """No axis is longer, and no loop gets further, on any machine."""
 
 
@@ -52,6 +52,11 @@ BOOL, INT8, INT32, INT64, UINT64, FLOAT32, FLOAT64 = map(
 _numbers = itertools.count()
 
 
+def now() -> int:
+    """A time that is later than every variable made so far, and earlier than every other."""
+    return next(_numbers)
+
+
 class Var:
     """An SSA value: a result of an op, or a parameter of a region."""
 
@@ -61,7 +66,7 @@ class Var:
         self.type = type
         self.interval = interval
         """For an int64, what it lies in wherever it is defined."""
-        self.order = (next(_numbers), 0)
+        self.order = (now(), 0)
         """Later variables sort later, and facts about a variable mention only earlier ones."""
         self.definition: Op | None = None
         self.sizes: tuple[Var, ...] = ()

@@ -1,0 +1,187 @@
+"""The compiled function, which `jit` and every transform return."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+from volte import library, pipeline  # noqa: F401 (the library registers itself)
+from volte.errors import CompileError
+from volte.frontend.context import Context, Options
+from volte.frontend.trace import Argument, Traced, trace
+from volte.frontend.values import Value
+from volte.runtime import Dispatcher, Program, host_target
+
+KEYWORDS = object()
+"""Begins the normal form of a call with keywords: `(KEYWORDS, names, *positional, *values)`."""
+
+RECURSION_ALLOWANCE = 20_000
+
+
+class Compiled(Dispatcher):
+    """A function that is compiled for each kind of arguments that it meets.
+
+    A transform subclasses this and overrides `_evaluate`.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], options: Options | None = None, static: Iterable[str | int] = ()
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function, but got {type(function).__name__}")
+        super().__init__()
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        inherited = function if isinstance(function, Compiled) else None
+        self._options: Options = options or (inherited._options if inherited else Options())
+        self._static: frozenset[str | int] = frozenset(static) | (
+            inherited._static if inherited else frozenset()
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {self._name}>"
+
+    @property
+    def _name(self) -> str:
+        return getattr(self._function, "__name__", type(self._function).__name__)
+
+    def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+        """What a call does, in the evaluator's values. This runs while compiling, also inside other functions."""
+        outer = context.options
+        context.options = Options(outer.exact or self._options.exact, self._options.boundscheck)
+        context.exact_anywhere |= self._options.exact
+        try:
+            return context.call(self._function, *arguments, **keywords)
+        finally:
+            context.options = outer
+
+    def _parameter_names(self) -> list[str]:
+        """Of the positional parameters, for error messages and for `static`."""
+        try:
+            parameters = inspect.signature(self._function).parameters.values()
+        except (TypeError, ValueError):
+            return []
+        return [
+            parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return (KEYWORDS, tuple(kwargs), *args, *kwargs.values()) if kwargs else args
+
+    def _trace(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Traced:
+        skipped = 2 if arguments and arguments[0] is KEYWORDS else 0
+        keywords = arguments[1] if skipped else ()
+        positional = len(arguments) - skipped - len(keywords)
+        known = self._parameter_names()
+        names = [known[k] if k < len(known) else f"args[{k}]" for k in range(positional)] + list(keywords)
+        static = {
+            known[item] if isinstance(item, int) and item < len(known) else item for item in self._static
+        }
+        described = [Argument(value, "", False) for value in arguments[:skipped]]
+        for position, (name, value) in enumerate(zip(names, arguments[skipped:], strict=True)):
+            described.append(
+                Argument(value, name, name in static or (position < positional and position in static))
+            )
+
+        def entry(context: Context, values: Sequence[Value]) -> Value:
+            given = values[skipped:]
+            return self._evaluate(
+                context, given[:positional], dict(zip(keywords, given[positional:], strict=True))
+            )
+
+        with _compiling():
+            return trace(self._name, entry, described, self._options, groups, earlier)
+
+    def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
+        traced = self._trace(arguments, groups, earlier)
+        with _compiling():
+            return Program(
+                pipeline.compile_kernel(traced.function, host_target(), traced.exact), traced.layout
+            )
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Each level of the user's nesting takes several of the compiler's frames."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + RECURSION_ALLOWANCE)
+    try:
+        yield
+    except CompileError as error:
+        # The compiler's own frames would bury the user's line.
+        raise CompileError(error._cause, error._remedy, error._location) from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def compiled(function: Callable[..., Any]) -> Compiled:
+    return function if isinstance(function, Compiled) else Compiled(function)
+
+
+@overload
+def jit(
+    f: Callable[..., Any],
+    /,
+    *,
+    static: Iterable[str | int] | str | int = (),
+    device: str = "cpu",
+    exact: bool = False,
+    boundscheck: bool = True,
+) -> Callable[..., Any]: ...
+
+
+@overload
+def jit(
+    *,
+    static: Iterable[str | int] | str | int = (),
+    device: str = "cpu",
+    exact: bool = False,
+    boundscheck: bool = True,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+
+
+def jit(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    static: Iterable[str | int] | str | int = (),
+    device: str = "cpu",
+    exact: bool = False,
+    boundscheck: bool = True,
+) -> Any:
+    """Compile `f`. The result does what `f` does under NumPy 2, or raises `CompileError` before anything runs.
+
+    Args:
+        static: names or positions of parameters whose numbers are specialised on.
+        device: where the code runs. Only "cpu" exists.
+        exact: neither regroup float sums nor fuse `a * b + c`.
+        boundscheck: with False, an index out of bounds reads or writes memory that is not the array's.
+    """
+    if device != "cpu":
+        raise ValueError(f'device must be "cpu", not {device!r}')
+    if f is None:
+        return functools.partial(jit, static=static, exact=exact, boundscheck=boundscheck)
+    names = (static,) if isinstance(static, str | int) else tuple(static)
+    function = Compiled(f, Options(exact, boundscheck), names)
+    _check_static(f, names)
+    return function
+
+
+def _check_static(function: Callable[..., Any], names: Sequence[str | int]) -> None:
+    parameters = inspect.signature(function).parameters if names else {}
+    if any(
+        parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        for parameter in parameters.values()
+    ):
+        return
+    for name in names:
+        if name not in parameters and name not in range(len(parameters)):
+            raise ValueError(f"`static` names {name!r}, but the parameters are {', '.join(parameters)}")

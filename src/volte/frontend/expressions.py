@@ -1,0 +1,338 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+
+from volte.errors import CompileError
+from volte.frontend import control, iteration, names, operators
+from volte.frontend.frames import Closure, Frame
+from volte.frontend.source import Definition
+from volte.frontend.values import (
+    Container,
+    Number,
+    Text,
+    Value,
+    is_number,
+    is_static,
+    is_weak,
+    number,
+    python_type,
+    usable,
+)
+from volte.ir.types import Operand
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.MatMult: "matmul",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Value:
+    context = frame.context
+    match node:
+        case ast.Name():
+            return frame.load(node.id)
+        case ast.Constant():
+            return node.value
+        case ast.Attribute():
+            return operators.get_attribute(context, evaluate(frame, node.value), node.attr)
+        case ast.Call():
+            return usable(call(frame, node))
+        case ast.BinOp():
+            operands = evaluate(frame, node.left), evaluate(frame, node.right)
+            frame.locate(node)
+            return operators.operate(
+                context, OPERATORS[type(node.op)], operands, products(frame, node.op, node.left, node.right)
+            )
+        case ast.Subscript():
+            value, key = evaluate(frame, node.value), evaluate(frame, node.slice)
+            frame.locate(node)
+            return operators.get_item(context, value, key)
+        case ast.Tuple():
+            return spread(frame, node.elts)
+        case ast.List():
+            return Container(list, spread(frame, node.elts))
+        case ast.Slice():
+            return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
+        case ast.UnaryOp(op=ast.Not()):
+            return number(condition(frame, node), weak=True)
+        case ast.UnaryOp():
+            return operators.operate(context, OPERATORS[type(node.op)], (evaluate(frame, node.operand),))
+        case ast.Compare():
+            return _compare(
+                frame, evaluate(frame, node.left), list(zip(node.ops, node.comparators, strict=True))
+            )
+        case ast.BoolOp():
+            return _short_circuit(frame, node.op, node.values, evaluate)
+        case ast.IfExp():
+            return usable(
+                control.branch(
+                    context,
+                    condition(frame, node.test),
+                    lambda: evaluate(frame, node.body),
+                    lambda: evaluate(frame, node.orelse),
+                )
+            )
+        case ast.Lambda():
+            return closure(frame, node)
+        case ast.Dict():
+            return _dictionary(frame, node)
+        case ast.ListComp() | ast.DictComp():
+            return _comprehension(frame, node)
+        case ast.NamedExpr():
+            value = evaluate(frame, node.value)
+            frame.store(node.target.id, value)
+            return value
+        case ast.JoinedStr():
+            return _text(frame, node)
+    raise CompileError(
+        f"`{ast.unparse(node)}` cannot be compiled", "use numbers, arrays, tuples, lists and dicts"
+    )
+
+
+def condition(frame: Frame, node: ast.expr) -> Operand:
+    """The truth of an expression, whose own value is not needed."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return frame.context.builder.apply("invert", condition(frame, node.operand))
+    if isinstance(node, ast.BoolOp):
+        value = _short_circuit(
+            frame, node.op, node.values, lambda _, part: number(condition(frame, part), weak=True)
+        )
+    else:
+        value = evaluate(frame, node)
+    return operators.truth(frame.context, value)
+
+
+def products(frame: Frame, operator: ast.operator, *operands: ast.expr) -> Sequence[bool]:
+    """Which operands of a sum are spelled as products."""
+    if frame.context.options.exact or not isinstance(operator, ast.Add | ast.Sub):
+        return ()
+    return [isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow) for node in operands]
+
+
+def spread(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    values: list[Value] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            values += iteration.all_items(frame.context, evaluate(frame, node.value))
+        else:
+            values.append(evaluate(frame, node))
+    return tuple(values)
+
+
+def call(frame: Frame, node: ast.Call) -> Value:
+    function = evaluate(frame, node.func)
+    first = node.args[0] if node.args else None
+    if isinstance(first, ast.GeneratorExp) and any(
+        function is eager for eager in (sum, min, max, tuple, list)
+    ):
+        # These use up a generator at once, so nothing can tell it from a list.
+        arguments = (_comprehension(frame, first), *spread(frame, node.args[1:]))
+    else:
+        arguments = spread(frame, node.args)
+    keywords = {}
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        for name, item in ({keyword.arg: value} if keyword.arg else _mapping(value)).items():
+            if name in keywords:
+                frame.context.fail(TypeError, f"got multiple values for keyword argument '{name}'")
+            keywords[name] = item
+    frame.locate(node)
+    return frame.context.call(function, *arguments, **keywords)
+
+
+def closure(frame: Frame, definition: Definition) -> Closure:
+    arguments = definition.args
+    positional = [argument.arg for argument in arguments.posonlyargs + arguments.args]
+    nodes = dict(
+        zip(positional[len(positional) - len(arguments.defaults) :], arguments.defaults, strict=True)
+    )
+    nodes |= {
+        argument.arg: node
+        for argument, node in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        if node
+    }
+    return Closure(definition, frame, {name: evaluate(frame, node) for name, node in nodes.items()})
+
+
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
+    context = frame.context
+    match target:
+        case ast.Name():
+            frame.store(target.id, value)
+        case ast.Subscript():
+            operators.set_item(context, evaluate(frame, target.value), evaluate(frame, target.slice), value)
+        case ast.Attribute():
+            operators.set_attribute(context, evaluate(frame, target.value), target.attr, value)
+        case ast.Starred():
+            assign(frame, target.value, value)
+        case ast.Tuple() | ast.List():
+            for inner, item in zip(target.elts, _unpacked(frame, target.elts, value), strict=True):
+                assign(frame, inner, item)
+
+
+def _unpacked(frame: Frame, targets: Sequence[ast.expr], value: Value) -> Sequence[Value]:
+    star = next(
+        (position for position, target in enumerate(targets) if isinstance(target, ast.Starred)), None
+    )
+    if star is None:
+        return iteration.unpack(frame.context, value, len(targets))
+    items = iteration.all_items(frame.context, value)
+    if len(items) < len(targets) - 1:
+        frame.context.fail(
+            ValueError,
+            f"not enough values to unpack (expected at least {len(targets) - 1}, got {len(items)})",
+        )
+    end = star + len(items) - len(targets) + 1
+    return (*items[:star], Container(list, items[star:end]), *items[end:])
+
+
+def _compare(frame: Frame, left: Value, rest: list[tuple[ast.cmpop, ast.expr]]) -> Value:
+    context, (operator, node) = frame.context, rest[0]
+    right = evaluate(frame, node)
+    if isinstance(operator, ast.Is | ast.IsNot):
+        result = operators.identical(left, right) == isinstance(operator, ast.Is)
+    elif isinstance(operator, ast.In | ast.NotIn):
+        found = operators.truth(context, operators.contains(context, right, left))
+        result = number(
+            found if isinstance(operator, ast.In) else context.builder.apply("invert", found), weak=True
+        )
+    else:
+        result = operators.operate(context, OPERATORS[type(operator)], (left, right))
+    if len(rest) == 1:
+        return result
+    return usable(
+        control.branch(
+            context,
+            operators.truth(context, result),
+            lambda: _compare(frame, right, rest[1:]),
+            lambda: _decided(result, False),
+        )
+    )
+
+
+def _short_circuit(
+    frame: Frame,
+    operator: ast.boolop,
+    nodes: Sequence[ast.expr],
+    value_of: Callable[[Frame, ast.expr], Value],
+) -> Value:
+    first = value_of(frame, nodes[0])
+    if len(nodes) == 1:
+        return first
+    is_and = isinstance(operator, ast.And)
+    sides = [
+        lambda: _short_circuit(frame, operator, nodes[1:], value_of),
+        lambda: _decided(first, not is_and),
+    ]
+    return usable(
+        control.branch(frame.context, operators.truth(frame.context, first), sides[not is_and], sides[is_and])
+    )
+
+
+def _decided(value: Value, truth: bool) -> Value:
+    """The value, given its truth. For a bool that is a constant, which lets `and` become a plain conjunction."""
+    is_bool = isinstance(value, Number) and value.type.kind == "b"
+    return python_type(value)(truth) if is_bool else value
+
+
+def _mapping(value: Value) -> dict[Value, Value]:
+    if not (isinstance(value, Container) and value.kind is dict):
+        raise CompileError("`**` needs a dict here", "pass a dict")
+    return dict(value.items)
+
+
+def _dictionary(frame: Frame, node: ast.Dict) -> Container:
+    content = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            content.update(_mapping(evaluate(frame, value)))
+        else:
+            name = frame.context.static(evaluate(frame, key), "a key")
+            content[name] = evaluate(frame, value)
+    return Container(dict, content)
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    """Comprehensions are written out, so their lengths must be known."""
+    context = frame.context
+    targets = [name for generator in node.generators for name in names.assigned(generator.target)]
+    inner = Frame(context, frame.function, frame.name, frame.names, targets, frame)
+    inner.caller = frame.caller
+    results = []
+
+    def produce(depth: int) -> None:
+        if depth == len(node.generators):
+            results.append(
+                spread(inner, [node.key, node.value])
+                if isinstance(node, ast.DictComp)
+                else evaluate(inner, node.elt)
+            )
+            return
+        generator = node.generators[depth]
+        for item in iteration.all_items(context, evaluate(inner if depth else frame, generator.iter)):
+            assign(inner, generator.target, item)
+            tests = (number(condition(inner, test), weak=True) for test in generator.ifs)
+            if all(context.static(test, "the `if` of a comprehension") for test in tests):
+                produce(depth + 1)
+
+    produce(0)
+    if isinstance(node, ast.DictComp):
+        return Container(dict, {context.static(key, "a key"): value for key, value in results})
+    return Container(list, tuple(results))
+
+
+def _text(frame: Frame, node: ast.JoinedStr) -> Value:
+    template, numbers = "", []
+    for part in node.values:
+        value = evaluate(frame, part.value if isinstance(part, ast.FormattedValue) else part)
+        conversion = specification = ""
+        if isinstance(part, ast.FormattedValue):
+            conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
+            specification = (
+                ":" + frame.context.static(evaluate(frame, part.format_spec), "a format")
+                if part.format_spec
+                else ""
+            )
+        field = f"{{{conversion}{specification}}}"
+        if is_static(value):
+            template += frame.context.compute(field.format, value).replace("{", "{{").replace("}", "}}")
+        elif isinstance(value, Number):
+            template += field
+            numbers.append(value)
+        elif isinstance(value, tuple) and all(is_number(item) and is_weak(item) for item in value):
+            template += (
+                "("
+                + ", ".join("{}" if isinstance(item, Number) else repr(item) for item in value)
+                + "," * (len(value) == 1)
+                + ")"
+            )
+            numbers += [item for item in value if isinstance(item, Number)]
+        else:
+            raise CompileError(
+                f"a {python_type(value).__name__} cannot be formatted in compiled code",
+                "format numbers and shapes only",
+            )
+    return Text(template, tuple(numbers)) if numbers else template.format()

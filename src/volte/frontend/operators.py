@@ -1,0 +1,353 @@
+"""Python's operators, subscripts and attributes, on every kind of value."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from volte.errors import CompileError
+from volte.frontend import arrays, indexing, numbers, registry, ufuncs
+from volte.frontend.context import Context
+from volte.frontend.values import (
+    Array,
+    Container,
+    Method,
+    Number,
+    Range,
+    Value,
+    is_huge,
+    is_number,
+    is_static,
+    is_weak,
+    number,
+    python_type,
+    sequence_items,
+)
+from volte.ir.index import ONE, ZERO, Index
+from volte.ir.types import Operand
+from volte.ir.values import FALSE, TRUE
+from volte.signature import MISSING, Source
+
+UFUNCS: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "matmul": np.matmul,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "invert": np.invert,
+    "abs": np.absolute,
+}
+"""By the name of the operator's special method."""
+
+FIXED_PACKAGES = ("numpy", "scipy", "math", "cmath", "operator", "functools", "builtins", "volte")
+"""Their attributes are taken never to change."""
+
+
+def is_numeric(value: Value) -> bool:
+    return isinstance(value, Array) or is_number(value)
+
+
+def is_fixed(thing: Any) -> bool:
+    """Whether a module, function or object belongs to one of the packages that are not watched."""
+    owner = thing if isinstance(thing, type | types.FunctionType) else type(thing)
+    module = thing.__name__ if isinstance(thing, types.ModuleType) else owner.__module__
+    return str(module).partition(".")[0] in FIXED_PACKAGES and not isinstance(thing, types.FunctionType)
+
+
+def special_method(context: Context, value: Value, name: str) -> Value:
+    """The user's own method of this name, bound to the value; else None."""
+    kind = python_type(value)
+    if is_fixed(kind) or not isinstance(getattr(kind, name, None), types.FunctionType):
+        return None
+    return Method(context.capture(Source(kind, name)), value)
+
+
+def operate(context: Context, name: str, values: Sequence[Value], products: Sequence[bool] = ()) -> Value:
+    if not all(map(is_numeric, values)):
+        for receiver, others, method in (
+            (values[0], values[1:], name),
+            (values[-1], values[:-1], f"r{name}"),
+        ):
+            if function := special_method(context, receiver, f"__{method}__"):
+                return context.call(function, *others)
+    if all(map(is_static, values)):
+        return context.compute(getattr(operator, f"__{name}__"), *values)
+    if all(map(is_weak, values)) and name != "matmul":
+        ufunc = UFUNCS[name].__name__
+        if ufunc in ufuncs.MIRRORED:
+            ufunc, values = ufuncs.MIRRORED[ufunc], values[::-1]
+        return numbers.python_operation(context, ufunc, values, products)
+    is_repetition = name == "mul" and not any(isinstance(value, Array) for value in values)
+    numeric = [is_numeric(value) and not is_weak(value) for value in values]
+    like_arrays = all(
+        is_numeric(value) or sequence_items(value) is not None or isinstance(value, range | Range)
+        for value in values
+    )
+    if all(map(is_numeric, values)) or (any(numeric) and like_arrays and not is_repetition):
+        return (
+            context.call(np.matmul, *values)
+            if name == "matmul"
+            else ufuncs.call(context, UFUNCS[name], values, {}, products)
+        )
+    return _operate_on_objects(context, name, values[0], values[-1])
+
+
+def _operate_on_objects(context: Context, name: str, left: Value, right: Value) -> Value:
+    first, second = sequence_items(left), sequence_items(right)
+    alike = isinstance(left, tuple) == isinstance(right, tuple)
+
+    def like(original: Value, items: tuple[Value, ...]) -> Value:
+        return items if isinstance(original, tuple) else Container(list, items)
+
+    if name == "add" and first is not None and second is not None and alike:
+        return like(left, first + second)
+    if name == "mul" and (first is None) != (second is None):
+        sequence, items, count = (right, second, left) if first is None else (left, first, right)
+        return like(
+            sequence, context.compute(operator.mul, items, context.static(count, "the number of repeats"))
+        )
+    if name in ("eq", "ne") and first is not None and second is not None:
+        same: Operand = FALSE
+        if alike and len(first) == len(second):
+            same = context.builder.all(
+                [truth(context, operate(context, "eq", pair)) for pair in zip(first, second, strict=True)]
+            )
+        return number(same if name == "eq" else context.builder.apply("invert", same), weak=True)
+    if (
+        name in ("eq", "ne")
+        and not any(isinstance(value, Array) for value in (left, right))
+        and any(value is None or isinstance(value, str) for value in (left, right))
+    ):
+        return name == "ne"
+    kinds = " and ".join(python_type(value).__name__ for value in (left, right))
+    raise CompileError(f"the operator `{name}` cannot be compiled for {kinds}", "use numbers or arrays")
+
+
+def operate_in_place(
+    context: Context, name: str, target: Value, value: Value, products: Sequence[bool]
+) -> Value:
+    if isinstance(target, Array):
+        if name == "matmul":
+            arrays.assign(context, target, context.call(np.matmul, target, value))
+            return target
+        return ufuncs.call(context, UFUNCS[name], (target, value, target), {}, products)
+    if function := special_method(context, target, f"__i{name}__"):
+        return context.call(function, value)
+    if isinstance(target, Container) and target.kind is list and name in ("add", "mul"):
+        change(
+            context,
+            target,
+            operate(context, name, (target.items, context.call(tuple, value) if name == "add" else value)),
+        )
+        return target
+    return operate(context, name, (target, value), products)
+
+
+def truth(context: Context, value: Value) -> Operand:
+    if isinstance(value, Number):
+        return numbers.nonzero(context.builder, value.operand)
+    if isinstance(value, Array):
+        message = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
+        arrays.check_equal(context, arrays.size_of(value), ONE, message)
+        return numbers.nonzero(context.builder, arrays.element(context, value, [ZERO] * len(value.shape)))
+    if function := special_method(context, value, "__bool__") or special_method(context, value, "__len__"):
+        return truth(context, context.call(function))
+    if isinstance(value, Range) or python_type(value) in (list, dict):
+        return truth(context, context.call(len, value))
+    return TRUE if value else FALSE
+
+
+def identical(left: Value, right: Value) -> bool:
+    if left is right and not is_number(left):
+        return True
+    if python_type(left) is not python_type(right):
+        return False
+    if isinstance(left, Array | Number | tuple) or isinstance(right, Number) or getattr(left, "frozen", ""):
+        raise CompileError(
+            "whether these two are the same object is not known when compiling", "compare them with `==`"
+        )
+    return bool(left == right) if is_number(left) else left is right
+
+
+def contains(context: Context, collection: Value, item: Value) -> Value:
+    if is_static((collection, item)):
+        return context.compute(operator.contains, collection, item)
+    if isinstance(collection, Container) and collection.kind is dict:
+        return context.static(item, "a key") in collection.items
+    if isinstance(collection, Array):
+        return context.call(bool, context.call(np.any, operate(context, "eq", (collection, item))))
+    found: Operand = FALSE
+    for candidate in context.call(tuple, collection):
+        found = context.builder.apply(
+            "bitwise_or", found, truth(context, operate(context, "eq", (item, candidate)))
+        )
+    return number(found, weak=True)
+
+
+# Subscripts
+
+
+def get_item(context: Context, value: Value, key: Value) -> Value:
+    if isinstance(value, Array):
+        return indexing.get_item(context, value, key)
+    if function := special_method(context, value, "__getitem__"):
+        return context.call(function, key)
+    if (items := sequence_items(value)) is not None:
+        if isinstance(key, Number) and (found := _number_at(context, items, key)) is not None:
+            return found
+        found = context.compute(operator.getitem, items, _static_key(context, key))
+        return Container(list, found) if isinstance(key, slice) and not isinstance(value, tuple) else found
+    if isinstance(value, Container) and value.kind is dict:
+        return context.compute(operator.getitem, value.items, _static_key(context, key))
+    if is_number(value) and not is_weak(value):
+        return indexing.get_item(context, arrays.as_array(context, value), key)
+    if (function := registry.METHODS.get((type(value), "__getitem__"))) is not None:
+        return context.call(function, value, key)
+    if isinstance(value, str | bytes | range):
+        return context.compute(operator.getitem, value, _static_key(context, key))
+    raise CompileError(
+        f"a {python_type(value).__name__} cannot be subscripted in compiled code",
+        "use an array, a tuple, a list or a dict",
+    )
+
+
+def _static_key(context: Context, key: Value) -> Value:
+    if isinstance(key, slice):
+        return slice(*context.static((key.start, key.stop, key.step), "a slice of a tuple or list"))
+    return context.static(key, "an index into a tuple, list or dict")
+
+
+def are_like_numbers(items: Sequence[Value]) -> bool:
+    return len(set(map(python_type, items))) == 1 and is_number(items[0]) and not any(map(is_huge, items))
+
+
+def _number_at(context: Context, items: tuple[Value, ...], key: Number) -> Value:
+    """An item at a run-time position, if all are numbers of one type."""
+    if not are_like_numbers(items):
+        return None
+    position = indexing.checked_position(
+        context, numbers.to_index(context, key), Index(len(items)), "a sequence"
+    )
+    newest = max(
+        (var.order[0] for item in items if isinstance(item, Number) for var in item.operand.variables),
+        default=0,
+    )
+    # The array is made outside the loops that do not change the items, or each look-up would make it again.
+    later = (path.scope.parent for path in context.paths[1:] if path.start > newest)
+    with context.builder.inside(next(later, None) or context.builder.current):
+        content = arrays.as_array(context, items).root.content
+    return number(context.builder.read(content, (position,)), is_weak(items[0]))
+
+
+def change(context: Context, container: Container, content: Any) -> None:
+    if container.frozen:
+        raise CompileError(
+            f"this {container.kind.__name__} cannot be changed: {container.frozen}",
+            "make a new one, and return it if it is needed",
+        )
+    context.set(container, content)
+
+
+def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
+    if isinstance(target, Array):
+        indexing.set_item(context, target, key, value)
+    elif function := special_method(context, target, "__setitem__"):
+        context.call(function, key, value)
+    elif isinstance(target, Container) and target.kind in (list, dict):
+        content = target.kind(target.items)
+        value = context.call(tuple, value) if isinstance(key, slice) else value
+        context.compute(operator.setitem, content, _static_key(context, key), value)
+        change(context, target, tuple(content) if target.kind is list else content)
+    elif isinstance(target, tuple) or is_number(target):
+        context.fail(TypeError, f"'{python_type(target).__name__}' object does not support item assignment")
+    else:
+        raise CompileError(
+            f"compiled code cannot assign to an item of a {python_type(target).__name__}", "use an array"
+        )
+
+
+# Attributes
+
+
+def get_attribute(context: Context, value: Value, name: str) -> Value:
+    kind = python_type(value)
+    owner = np.ndarray if is_number(value) and not is_weak(value) else kind
+    if (function := registry.PROPERTIES.get((owner, name))) is not None:
+        return context.call(function, value)
+    if (function := registry.METHODS.get((owner, name))) is not None:
+        return Method(function, value)
+    if isinstance(value, Range) or (isinstance(value, tuple) and name in getattr(value, "_fields", ())):
+        return _present(getattr(value, name, MISSING), kind, name)
+    if isinstance(value, Container | tuple) and not is_fixed(kind):
+        return _object_attribute(context, value, kind, name)
+    if not (is_static(value) or isinstance(value, slice)):
+        return _present(MISSING, kind, name)
+    if isinstance(value, types.ModuleType) and not is_fixed(value):
+        return _present(context.capture(Source(vars(value), name)), kind, name)
+    if is_fixed(value) or isinstance(value, enum.Enum) or hasattr(value, "_evaluate"):
+        return _present(getattr(value, name, MISSING), kind, name)
+    return _object_attribute(context, value, kind, name)
+
+
+def _object_attribute(context: Context, value: Value, kind: type, name: str) -> Value:
+    if isinstance(value, Container) and name in value.items:
+        return value.items[name]
+    member = inspect.getattr_static(kind, name, None)
+    if isinstance(member, property):
+        return context.call(context.capture(Source(context.capture(Source(kind, name)), "fget")), value)
+    if isinstance(value, Container | tuple):
+        if isinstance(member, functools.cached_property):
+            return _present(MISSING, kind, name)
+        found = _present(context.capture(Source(kind, name)), kind, name)
+        return Method(found, value) if isinstance(member, types.FunctionType) else found
+    return _present(context.capture(Source(value, name)), kind, name)
+
+
+def _present(found: Value, kind: type, name: str) -> Value:
+    if found is MISSING:
+        _refuse_attribute(kind, name)
+    return found
+
+
+def _refuse_attribute(kind: type, name: str) -> NoReturn:
+    raise CompileError(
+        f"this {kind.__name__} has no attribute `{name}` that compiled code can use",
+        "check the spelling, and the list of what is supported",
+    )
+
+
+def set_attribute(context: Context, target: Value, name: str, value: Value) -> None:
+    if not isinstance(target, Container) or target.kind in (list, dict):
+        raise CompileError(
+            f"compiled code cannot set `{name}` on this {python_type(target).__name__}",
+            "return the new value instead",
+        )
+    if isinstance(member := inspect.getattr_static(target.kind, name, None), property):
+        context.call(member.fset, target, value)
+    elif function := special_method(context, target, "__setattr__"):
+        context.call(function, name, value)
+    else:
+        change(context, target, {**target.items, name: value})

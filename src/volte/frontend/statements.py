@@ -1,0 +1,357 @@
+"""Executes statements. `break`, `continue` and `return` set flags that guard whatever follows them."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from volte.errors import CompileError, Failure
+from volte.frontend import control, expressions, iteration, names, operators
+from volte.frontend.context import Raised
+from volte.frontend.expressions import assign, condition, evaluate
+from volte.frontend.frames import Frame
+from volte.frontend.iteration import Iteration
+from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Text, Value, number
+from volte.ir.index import Index
+from volte.ir.nodes import FOREVER
+from volte.ir.types import Operand
+from volte.ir.values import FALSE
+
+SHORT_LOOP = 8
+MOST_EAGERLY_UNROLLED = 32
+
+REMEDIES: dict[type, str] = {
+    ast.Try: "test for the condition with `if`, or catch the exception around the call",
+    ast.With: "do that before or after the call, and pass the data as arrays",
+    ast.Match: "use `if` and `elif`",
+    ast.ClassDef: "define the class outside the function",
+}
+
+
+def run_block(frame: Frame, statements: Sequence[ast.stmt]) -> None:
+    position = 0
+    while position < len(statements) and frame.skipping.content is not True:
+        if frame.skipping.content is False:
+            position = _run_until_jump(frame, statements, position)
+            continue
+        # One guard after another rather than one inside another, so that the nesting stays shallow.
+        rest = statements[position:]
+        length = next((k + 1 for k, statement in enumerate(rest) if _may_jump(statement)), len(rest))
+        _unless_set(
+            frame, frame.skipping, lambda: run_block(frame, rest[:length]), frame.dead(rest[length - 1])
+        )
+        position += length
+
+
+def _may_jump(statement: ast.stmt) -> bool:
+    return any(names.contains(statement, kind) for kind in (ast.Return, ast.Break, ast.Continue))
+
+
+def _run_until_jump(frame: Frame, statements: Sequence[ast.stmt], position: int) -> int:
+    """Run one statement, or all that remain if they can go inside it. Gives the position reached."""
+    statement, context = statements[position], frame.context
+    frame.locate(statement)
+    try:
+        if not isinstance(statement, ast.If):
+            _run(frame, statement)
+            return position + 1
+        sides = [statement.body, statement.orelse]
+        leaves = list(map(names.always_leaves, sides))
+        test, end = condition(frame, statement.test), position + 1
+        if any(leaves) and context.decide(test) is None and len(context.paths) < 24:
+            # What follows `if ...: return` is its `else`. No flag is tested, and the condition is known there.
+            sides = [
+                side if left else [*side, *statements[end:]] for side, left in zip(sides, leaves, strict=True)
+            ]
+            end = len(statements)
+        control.branch(
+            context,
+            test,
+            lambda: run_block(frame, sides[0]),
+            lambda: run_block(frame, sides[1]),
+            frame.dead(statements[end - 1]),
+        )
+        return end
+    except CompileError as error:
+        error._locate(context.builder.location)
+        raise
+
+
+def _unless_set(frame: Frame, flag: Cell, run: Callable[[], None], dead: set[Cell]) -> None:
+    context = frame.context
+
+    def go_on() -> None:
+        flags = [frame.skipping, frame.leaving, frame.returning]
+        for implied in flags[flags.index(flag) :]:
+            context.set(implied, False)
+        run()
+
+    control.branch(
+        context, operators.truth(context, flag.content), lambda: context.set(flag, True), go_on, dead
+    )
+
+
+def _run(frame: Frame, node: ast.stmt) -> None:
+    context = frame.context
+    match node:
+        case ast.Assign():
+            value = evaluate(frame, node.value)
+            for target in node.targets:
+                assign(frame, target, value)
+        case ast.AugAssign():
+            _augment(frame, node)
+        case ast.AnnAssign():
+            if node.value is not None:
+                assign(frame, node.target, evaluate(frame, node.value))
+        case ast.Expr():
+            (expressions.call if isinstance(node.value, ast.Call) else evaluate)(frame, node.value)  # type: ignore[arg-type]
+        case ast.Return():
+            context.set(frame.result, node.value and evaluate(frame, node.value))
+            _jump(frame, frame.leaving, frame.returning)
+        case ast.Break():
+            _jump(frame, frame.leaving)
+        case ast.Continue():
+            _jump(frame)
+        case ast.For():
+            _for(frame, node)
+        case ast.While():
+            _while(frame, node)
+        case ast.FunctionDef():
+            decorators = [evaluate(frame, decorator) for decorator in node.decorator_list]
+            function = expressions.closure(frame, node)
+            for decorator in reversed(decorators):
+                function = context.call(decorator, function)
+            frame.store(node.name, function)
+        case ast.Raise(exc=ast.expr() as exception):
+            called = exception if isinstance(exception, ast.Call) else ast.Call(exception, [], [])
+            _raise(
+                frame,
+                evaluate(frame, called.func),
+                called.args + [keyword.value for keyword in called.keywords],
+            )
+        case ast.Assert():
+            if __debug__:
+                message = [node.msg] if node.msg else []
+                control.branch(
+                    context,
+                    condition(frame, node.test),
+                    lambda: None,
+                    lambda: _raise(frame, AssertionError, message),
+                )
+        case ast.With() if all(_silences_warnings(frame, item) for item in node.items):
+            run_block(frame, node.body)
+        case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
+            for name in names.assigned(node):
+                frame.load(name)
+                frame.store(name, UNBOUND)
+        case ast.Import() | ast.ImportFrom(level=0):
+            _import(frame, node)
+        case ast.Pass() | ast.Global() | ast.Nonlocal():
+            pass
+        case _:
+            raise CompileError(
+                f"this `{ast.unparse(node).split()[0].rstrip(':')}` statement cannot be compiled",
+                REMEDIES.get(type(node), "move it out of the compiled function"),
+            )
+
+
+def _jump(frame: Frame, *flags: Cell) -> None:
+    for flag in (frame.skipping, *flags):
+        frame.context.set(flag, True)
+
+
+def _augment(frame: Frame, node: ast.AugAssign) -> None:
+    context, target = frame.context, node.target
+
+    def combine(old: Value) -> Value:
+        value = evaluate(frame, node.value)
+        frame.locate(node)
+        products = expressions.products(frame, node.op, target, node.value)
+        return operators.operate_in_place(context, expressions.OPERATORS[type(node.op)], old, value, products)
+
+    if isinstance(target, ast.Name):
+        frame.store(target.id, combine(frame.load(target.id)))
+        return
+    holder = evaluate(frame, target.value)
+    key = evaluate(frame, target.slice) if isinstance(target, ast.Subscript) else target.attr
+    get, put = (
+        (operators.get_item, operators.set_item)
+        if isinstance(target, ast.Subscript)
+        else (operators.get_attribute, operators.set_attribute)
+    )
+    old = get(context, holder, key)
+    new = combine(old)
+    # An array that was updated in place is already where it belongs, even in the caller's dict or object.
+    if new is not old or isinstance(holder, tuple) or operators.is_numeric(holder):
+        put(context, holder, key, new)
+
+
+def _raise(frame: Frame, error: Value, arguments: Sequence[ast.expr]) -> NoReturn:
+    messages = expressions.spread(frame, arguments)
+    is_class = isinstance(error, type) and issubclass(error, BaseException)
+    if not is_class or len(messages) > 1 or not all(isinstance(message, str | Text) for message in messages):
+        raise CompileError(
+            "compiled code can raise an exception class with at most a message",
+            'write `raise ValueError(f"...")`',
+        )
+    message = messages[0] if messages else ""
+    if isinstance(message, str):
+        frame.context.fail(error, message)
+    failure = Failure(error, message.template)
+    frame.context.builder.check(FALSE, failure, *(value.operand for value in message.numbers))
+    raise Raised(failure)
+
+
+def _silences_warnings(frame: Frame, item: ast.withitem) -> bool:
+    call = item.context_expr
+    if item.optional_vars or not isinstance(call, ast.Call) or evaluate(frame, call.func) is not np.errstate:
+        return False
+    return all(evaluate(frame, keyword.value) in ("ignore", "warn") for keyword in call.keywords)
+
+
+def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            value = operators.get_attribute(
+                frame.context, importlib.import_module(node.module or ""), alias.name
+            )
+        else:
+            module = importlib.import_module(alias.name)
+            value = module if alias.asname else importlib.import_module(alias.name.partition(".")[0])
+        frame.store(alias.asname or alias.name.partition(".")[0], value)
+
+
+# Loops
+
+
+def _for(frame: Frame, node: ast.For) -> None:
+    context = frame.context
+    items = iteration.iterate(context, evaluate(frame, node.iter))
+    count = iteration.known_count(context, items)
+    if count is not None and (
+        not items.uniform or (count <= SHORT_LOOP and count * context.unrolled <= MOST_EAGERLY_UNROLLED)
+    ):
+        _unroll(frame, node, items, range(count))
+    else:
+        try:
+            _keep_loop(frame, node, items, 0, strict=True)
+        except NeedsUnrolling:
+            frame.locate(node)
+            if count is not None and count * context.unrolled <= iteration.MOST_UNROLLED:
+                _unroll(frame, node, items, range(count))
+            elif context.require(items.count - 1):
+                # Often only the first iteration differs: a sum of arrays starts as 0, or a variable as None.
+                _unroll(frame, node, items, range(1))
+                _unless_set(
+                    frame,
+                    frame.leaving,
+                    lambda: _keep_loop(frame, node, items, 1, strict=False),
+                    frame.dead(node.target),
+                )
+            else:
+                _keep_loop(frame, node, items, 0, strict=False)
+    _finish_loop(frame, node)
+
+
+def _iteration(frame: Frame, node: ast.For | ast.While, item: Callable[[], Value] | None) -> None:
+    frame.locate(node)
+    if isinstance(node, ast.For) and item is not None:
+        assign(frame, node.target, item())
+    run_block(frame, node.body)
+    frame.context.set(frame.skipping, False)
+
+
+def _unroll(frame: Frame, node: ast.For, items: Iteration, indices: range) -> None:
+    context = frame.context
+    outer, context.unrolled = context.unrolled, context.unrolled * max(len(indices), 1)
+    try:
+        for index in indices:
+            _unless_set(
+                frame,
+                frame.leaving,
+                lambda: _iteration(frame, node, lambda: items.item(Index(index))),
+                frame.dead(node.target),
+            )
+    finally:
+        context.unrolled = outer
+
+
+def _keep_loop(frame: Frame, node: ast.For, items: Iteration, first: int, strict: bool) -> None:
+    def body(index: Index) -> Operand:
+        _iteration(frame, node, lambda: items.item(index + first))
+        return _staying(frame)
+
+    _loop(frame, node, node.target, items.count - first, body, strict)
+
+
+def _while(frame: Frame, node: ast.While) -> None:
+    context = frame.context
+
+    def iterate() -> Value:
+        _iteration(frame, node, None)
+        return number(_staying(frame), weak=True)
+
+    def body(_: Index) -> Operand:
+        frame.locate(node)
+        proceed = control.branch(
+            context, condition(frame, node.test), iterate, lambda: False, frame.dead(node.test)
+        )
+        return operators.truth(context, proceed)
+
+    _loop(frame, node, node.test, FOREVER, body, strict=False)
+    if isinstance(node.test, ast.Constant) and node.test.value:
+        context.set(frame.leaving, True)
+        if not names.contains(node, ast.Break):
+            context.set(frame.returning, True)
+    _finish_loop(frame, node)
+
+
+def _staying(frame: Frame) -> Operand:
+    return frame.context.builder.apply("invert", operators.truth(frame.context, frame.leaving.content))
+
+
+def _loop(
+    frame: Frame, node: ast.stmt, head: ast.expr, count: Index, body: Callable[[Index], Operand], strict: bool
+) -> None:
+    dead = frame.dead(head)
+    changing = [
+        frame.cells[name]
+        for name in names.assigned(node)
+        if name in frame.cells and frame.cells[name] not in dead
+    ]
+    jumps = (
+        [frame.leaving, frame.returning]
+        if names.contains(node, ast.Return)
+        else [frame.leaving] * names.contains(node, ast.Break)
+    )
+
+    def from_the_top(index: Index) -> Operand:
+        for flag in jumps:
+            frame.context.set(flag, False)
+        return body(index)
+
+    control.loop(frame.context, count, from_the_top, changing + jumps, dead, strict)
+
+
+def _finish_loop(frame: Frame, node: ast.For | ast.While) -> None:
+    context = frame.context
+
+    def end_break() -> None:
+        for flag in (frame.skipping, frame.leaving):
+            context.set(flag, frame.returning.content)
+
+    def run_else() -> None:
+        for flag in (frame.leaving, frame.returning):
+            context.set(flag, False)
+        run_block(frame, node.orelse)
+
+    if node.orelse:
+        control.branch(
+            context, operators.truth(context, frame.leaving.content), end_break, run_else, frame.dead(node)
+        )
+    else:
+        end_break()

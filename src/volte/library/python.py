@@ -1,0 +1,313 @@
+"""Python's builtins, and the methods of lists and dicts."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from volte.errors import CompileError
+from volte.frontend import control, iteration, numbers, operators, registry
+from volte.frontend.context import Context
+from volte.frontend.iteration import Iteration
+from volte.frontend.registry import implements, method
+from volte.frontend.values import (
+    Array,
+    Container,
+    Range,
+    Value,
+    is_number,
+    is_static,
+    number,
+    python_type,
+    type_of,
+)
+from volte.ir.index import ZERO, Index, maximum, minimum
+from volte.library import core
+from volte.library.core import primitive
+
+registry.PURE.update((abs, bool, divmod, float, int, len, max, min, pow, range, repr, round, slice, str))
+registry.PURE.update((np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast))
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return primitive(lambda context, *values: operators.operate(context, name, values))
+
+
+registry.FUNCTIONS.update({getattr(operator, f"__{name}__"): _operator(name) for name in operators.UFUNCS})
+registry.FUNCTIONS.update({abs: _operator("abs"), operator.index: core.index})
+
+
+@implements(len)
+@primitive
+def length(context: Context, value: Value) -> Value:
+    if function := operators.special_method(context, value, "__len__"):
+        return context.call(function)
+    if is_number(value) or isinstance(value, Iteration) or (isinstance(value, Array) and not value.shape):
+        context.fail(TypeError, f"object of type '{python_type(value).__name__}' has no len()")
+    count = context.builder.facts.simplify(iteration.iterate(context, value).count)
+    return number(count if isinstance(value, Array) else maximum(count, 0), weak=True)
+
+
+@implements(range)
+@primitive
+def range_(context: Context, first: Value, stop: Value = None, step: Value = 1, /) -> Range:
+    parts = [
+        numbers.to_index(context, part) for part in ((0, first, 1) if stop is None else (first, stop, step))
+    ]
+    context.check(
+        context.builder.apply("not_equal", parts[2], ZERO), ValueError, "range() arg 3 must not be zero"
+    )
+    return Range(*(number(part, weak=True) for part in parts))
+
+
+@implements(slice)
+@primitive
+def slice_(context: Context, *parts: Value) -> Value:
+    return context.compute(slice, *parts)
+
+
+@implements(enumerate)
+@primitive
+def enumerate_(context: Context, iterable: Value, start: Value = 0) -> Iteration:
+    items, first = iteration.iterate(context, iterable), numbers.to_index(context, start)
+
+    def item(index: Index) -> Value:
+        return number(numbers.checked_index(context, "add", index, first), weak=True), items.item(index)
+
+    return Iteration(items.count, item, items.uniform)
+
+
+@implements(zip)
+@primitive
+def zip_(context: Context, first: Value, /, *others: Value, strict: Value = False) -> Iteration:
+    parts = [iteration.iterate(context, iterable) for iterable in (first, *others)]
+    count, uniform = parts[0].count, all(part.uniform for part in parts)
+    for part in parts[1:]:
+        if context.static(strict, "`strict`"):
+            context.call(
+                core.same_size,
+                *(number(maximum(size, 0), weak=True) for size in (count, part.count)),
+                "zip() arguments have lengths {} and {}",
+            )
+        elif not context.require(part.count - count):
+            count = part.count if context.require(count - part.count) else minimum(count, part.count)
+    if not uniform and count.value is None:
+        count = Index(context.static(number(count, weak=True), "the length of what is zipped with a tuple"))
+    return Iteration(count, lambda index: tuple(part.item(index) for part in parts), uniform)
+
+
+@implements(reversed)
+@primitive
+def reversed_(context: Context, sequence: Value, /) -> Iteration:
+    if isinstance(sequence, Iteration):
+        context.fail(TypeError, "an iterator is not reversible")
+    items = iteration.iterate(context, sequence)
+    return Iteration(items.count, lambda index: items.item(items.count - 1 - index), items.uniform)
+
+
+@implements(tuple)
+@primitive
+def tuple_(context: Context, iterable: Value = (), /) -> Value:
+    return iteration.all_items(context, iterable)
+
+
+@implements(list)
+@primitive
+def list_(context: Context, iterable: Value = (), /) -> Container:
+    return Container(list, iteration.all_items(context, iterable))
+
+
+@implements(dict)
+@primitive
+def dict_(context: Context, pairs: Value = (), /, **named: Value) -> Container:
+    if python_type(pairs) is dict:
+        return Container(dict, pairs.items | named)
+    entries = (iteration.unpack(context, pair, 2) for pair in iteration.all_items(context, pairs))
+    return Container(dict, {context.static(key, "a key"): value for key, value in entries} | named)
+
+
+@implements(isinstance)
+@primitive
+def is_instance(context: Context, value: Value, kinds: Value, /) -> Value:
+    return context.compute(issubclass, python_type(value), kinds)
+
+
+@implements(type)
+@primitive
+def type_(context: Context, value: Value, /) -> type:
+    return python_type(value)
+
+
+@implements(getattr)
+@primitive
+def get_attribute(context: Context, value: Value, name: str, /) -> Value:
+    return operators.get_attribute(context, value, name)
+
+
+@implements(functools.partial)
+def partial(function: Any, /, *bound: Any, **named: Any) -> Any:
+    return lambda *arguments, **keywords: function(*bound, *arguments, **{**named, **keywords})
+
+
+@implements(bool)
+@primitive
+def bool_(context: Context, value: Value, /) -> Value:
+    return number(operators.truth(context, value), weak=True)
+
+
+@primitive
+def single(context: Context, value: Value) -> Value:
+    """A number, or the one in an array without axes."""
+    if isinstance(value, Array) and not value.shape:
+        return context.call(core.element, value, ())
+    if not is_number(value):
+        context.fail(TypeError, f"a {python_type(value).__name__} cannot be converted to a Python number")
+    return value
+
+
+@implements(float)
+def float_(value: Any, /) -> Any:
+    return core.to_python(core.cast(single(value), np.float64))
+
+
+@implements(int)
+@primitive
+def int_(context: Context, value: Value, /) -> Value:
+    return number(numbers.to_integer(context, context.call(single, value)), weak=True)
+
+
+@implements(round)
+def round_(value: Any, /) -> Any:
+    return int(np.rint(value)) if core.dtype_of(value).kind == "f" else int(value)
+
+
+@implements(pow)
+def power(base: Any, exp: Any) -> Any:
+    return base**exp
+
+
+@implements(divmod)
+def divide_with_remainder(left: Any, right: Any, /) -> Any:
+    return left // right, left % right
+
+
+@primitive
+def _better(context: Context, best: Value, other: Value, beats: str) -> Value:
+    """One step of `min` or `max`. Numbers take their promoted type, as they would after a branch."""
+    if is_static((best, other)):
+        return other if context.compute(getattr(operator, beats), other, best) else best
+    if not (is_number(best) and is_number(other)):
+        wins = operators.truth(context, operators.operate(context, beats, (other, best)))
+        return control.branch(context, wins, lambda: other, lambda: best)
+    weak = python_type(best) in (bool, int, float) and python_type(other) in (bool, int, float)
+    type = type_of(context.call(core.result_type, best, other).type(0))
+    if type.kind == "b":
+        name = "bitwise_and" if beats == "lt" else "bitwise_or"
+    elif type.is_float:
+        name = "smaller" if beats == "lt" else "larger"
+    else:
+        name = "minimum" if beats == "lt" else "maximum"
+    return number(
+        context.builder.apply(name, *(numbers.convert(context, value, type) for value in (best, other))), weak
+    )
+
+
+def _extreme(values: Any, beats: str) -> Any:
+    items = values[0] if len(values) == 1 else values
+    if not (core.is_array(items) or core.is_sequence(items)):
+        items = tuple(items)
+    if len(items) == 0:
+        raise ValueError("the argument is an empty sequence")
+    best = items[0]
+    for item in items[1:]:
+        best = _better(best, item, beats)
+    return best
+
+
+@implements(min)
+def min_(*values: Any) -> Any:
+    return _extreme(values, "lt")
+
+
+@implements(max)
+def max_(*values: Any) -> Any:
+    return _extreme(values, "gt")
+
+
+@implements(sum)
+def sum_(values: Any, /, start: Any = 0) -> Any:
+    for value in values:
+        start = start + value
+    return start
+
+
+@implements(math.prod)
+def product(values: Any, /, *, start: Any = 1) -> Any:
+    for value in values:
+        start = start * value
+    return start
+
+
+@implements(any)
+def any_(values: Any, /) -> Any:
+    for value in values:  # noqa: SIM110
+        if value:
+            return True
+    return False
+
+
+@implements(all)
+def all_(values: Any, /) -> Any:
+    for value in values:  # noqa: SIM110
+        if not value:
+            return False
+    return True
+
+
+@implements(print)
+@primitive
+def print_(context: Context, *values: Value, **options: Value) -> None:
+    raise CompileError("`print` cannot be compiled", "return the values and print them outside")
+
+
+@method(list, "append")
+@primitive
+def append(context: Context, items: Container, value: Value, /) -> None:
+    operators.change(context, items, (*items.items, value))
+
+
+@method(list, "extend")
+def extend(items: Any, more: Any, /) -> None:
+    items += more
+
+
+@method(list, "copy")
+@method(dict, "copy")
+@primitive
+def copy(context: Context, container: Container, /) -> Container:
+    return Container(container.kind, container.items)
+
+
+@method(dict, "keys")
+def keys(mapping: Any, /) -> Any:
+    return tuple(mapping)
+
+
+@method(dict, "values")
+def values_(mapping: Any, /) -> Any:
+    return tuple([mapping[key] for key in mapping])
+
+
+@method(dict, "items")
+def items_(mapping: Any, /) -> Any:
+    return tuple([(key, mapping[key]) for key in mapping])
+
+
+@method(dict, "get")
+def get(mapping: Any, key: Any, default: Any = None, /) -> Any:
+    return mapping[key] if key in mapping else default  # noqa: SIM401

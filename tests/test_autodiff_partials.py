@@ -136,3 +136,8 @@ def test_casts_between_floats(mode):
         return builder.cast(builder.apply("sin", builder.cast(x, FLOAT32)), FLOAT64)
 
     assert run(mode(region_of(1, body), 0), 0.5) == pytest.approx(math.cos(0.5), rel=1e-6)
+
+
+def test_entropy_has_a_finite_gradient_at_a_subnormal():
+    entropy = region_of(1, lambda builder, p: builder.apply("multiply", p, builder.apply("log", p)))
+    assert run(reverse(entropy, 0), 1e-320) == pytest.approx(math.log(1e-320) + 1)

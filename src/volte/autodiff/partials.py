@@ -115,6 +115,15 @@ def _power_base(seed: Term, y: Term, base: Term, exponent: Term) -> Term:
     return _scale(_zero_wins(seed, exponent), lowered)
 
 
+def _logarithm(base: float) -> tuple[Rule]:
+    def rule(seed: Term, y: Term, a: Term) -> Term:
+        # The reciprocal of a subnormal overflows, and yet `p * log(p)` has a finite slope there.
+        boost = (a < 2.0**-126).choose(2.0**64, a.like(1))
+        return _scale(seed * boost, (1 / math.log(base)) / (a * boost))
+
+    return (rule,)
+
+
 def _leg(seed: Term, length: Term, leg: Term) -> Term:
     """Like `abs`, `hypot` has slope 0 at the origin."""
     return _scale(seed, leg / length.equals(0).choose(1, length))
@@ -190,9 +199,9 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "exp": _slope(lambda y, a: y),
     "exp2": _slope(lambda y, a: y * math.log(2)),
     "expm1": _slope(lambda y, a: a.apply("exp")),  # `y + 1` would cancel for a negative operand.
-    "log": _slope(lambda y, a: 1 / a),
-    "log2": _slope(lambda y, a: (1 / math.log(2)) / a),
-    "log10": _slope(lambda y, a: (1 / math.log(10)) / a),
+    "log": _logarithm(math.e),
+    "log2": _logarithm(2),
+    "log10": _logarithm(10),
     "log1p": _slope(lambda y, a: 1 / (a + 1)),
     "sin": _slope(lambda y, a: a.apply("cos")),
     "cos": _slope(lambda y, a: -a.apply("sin")),

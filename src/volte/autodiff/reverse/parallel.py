@@ -22,7 +22,7 @@ from volte.autodiff.reverse.points import Contribution, Point
 from volte.autodiff.reverse.sweep import Sweep
 from volte.ir import nodes
 from volte.ir.builder import Builder
-from volte.ir.index import ONE, ZERO, Index, minimum
+from volte.ir.index import ONE, ZERO, Index, minimum, product, ravel, unravel
 from volte.ir.nodes import Region
 from volte.ir.types import Operand, Shape, as_indices, as_var, constant, element_of, is_array, shape_of
 from volte.ir.values import INT64, TRUE, Var
@@ -167,8 +167,21 @@ class _Deposit:
         if found and contribution.enabled == TRUE and self._is_in_bounds(found[0]):
             self._box, along = found
             self._source = self._sum(along, self._box.extents) if self._kept else self._sum_at({})
-        else:
-            self._source = self._sum(list(self._kept), tuple(self._kept.values()))
+            return
+        self._source = self._sum(list(self._kept), tuple(self._kept.values()))
+        if contribution.enabled == TRUE and self._is_reshape(contribution.indices):
+            self._box, self._source = Box.whole(shape_of(self._target)), self._reshaped(self._source)
+
+    def _is_reshape(self, indices: Shape) -> bool:
+        facts, shape, extents = self._builder.facts, shape_of(self._target), tuple(self._kept.values())
+        in_order = facts.address(indices, shape) == facts.address(tuple(map(Index.of, self._kept)), extents)
+        return in_order and facts.equal(product(shape), product(extents))
+
+    def _reshaped(self, source: Operand) -> Operand:
+        builder, shape = self._builder, shape_of(self._target)
+        return builder.map(
+            shape, lambda *at: builder.read(source, unravel(ravel(at, shape), shape_of(source)))
+        )
 
     def _occupied(self) -> Index:
         """0 if the sums are empty, else 1. In the first case nothing was read, so no place is sure to exist."""

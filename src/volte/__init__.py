@@ -2,6 +2,7 @@
 
 from volte.api.compiled import jit
 from volte.api.derivatives import grad, value_and_grad
-from volte.errors import CompileError
+from volte.api.inverses import inverse
+from volte.errors import CompileError, NoSolution
 
-__all__ = ["CompileError", "grad", "jit", "value_and_grad"]
+__all__ = ["CompileError", "NoSolution", "grad", "inverse", "jit", "value_and_grad"]

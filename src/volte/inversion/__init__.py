@@ -1,1 +1,1 @@
-"""Inverses, as a transform from IR to IR."""
+"""Inversion: solves a program for some of its inputs. `transform.py` is the way in."""

@@ -81,6 +81,8 @@ class Context:
         self.paths = [Path(self.builder.current)]
         self.exact_anywhere = options.exact
         self.depth = 0
+        self.undone: set[Cell] = set()
+        """What staged code wrote. The caller never sees those writes, but that code sees them through aliases."""
         self.last_location: Location | None = None
         """Where the latest of the user's functions to return had got to."""
         self.unrolled = 1

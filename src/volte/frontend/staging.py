@@ -128,4 +128,5 @@ def stage(
         raise
     finally:
         context.options = options
+        context.undone.update(path.before)
     return simplify_region(path.scope.close(operands), builder.facts), tree

@@ -83,7 +83,7 @@ def _trace(
     leaves = frozenset(
         k
         for k, leaf in enumerate(parameters.leaves)
-        if isinstance(leaf, Array) and leaf.root in written and leaf.writable
+        if isinstance(leaf, Array) and (leaf.root in written or leaf.root in context.undone) and leaf.writable
     )
     patterns = tuple(pattern for pattern, _ in given)
     layout = Layout(patterns, tuple(parameters.captures), leaves, tuple(results.leaves), results.recipe)

@@ -224,6 +224,20 @@ def mixed_with_integers(x):
     return x[cell % len(x)] * (x - cell)
 
 
+def joins(x):
+    padded = np.pad(x, 2, mode="edge") * np.pad(x, (1, 3))
+    return np.concatenate([padded, np.roll(x, 2) * x, np.diff(x**2), np.stack([x, x * x])[1]])
+
+
+def running_totals(x):
+    return np.cumsum(x) * np.cumprod(x) + x.std() * np.linalg.norm(x)
+
+
+def masks(x):
+    x[x < 0] *= x[0]
+    return np.sum(x[x > 0.5] ** 3) * np.clip(x, -0.3, 0.7) + x[np.argmax(x)]
+
+
 PROGRAMS = [
     element_writes,
     slice_writes,
@@ -254,6 +268,9 @@ PROGRAMS = [
     one_array_in_two_carries,
     selections,
     mixed_with_integers,
+    joins,
+    running_totals,
+    masks,
 ]
 POINT = np.array([0.6, -0.9, 0.35, 1.1, -0.45, -0.2, 0.8])
 

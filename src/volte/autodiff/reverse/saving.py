@@ -33,6 +33,8 @@ class Plan:
     saved: tuple[Var, ...]
     steps: tuple[Var | Op, ...]
     """The saved values and the ops to replay, in the order of the forward code."""
+    borrowed: tuple[Var, ...]
+    """The overwritten arrays from outside that are needed whole after all."""
 
     def restore(self, replay: Replay, load: Callable[[Var], Operand]) -> None:
         """Bind every needed variable. The sizes of a saved array are bound before it is loaded."""
@@ -73,7 +75,8 @@ def _in_order(forward: Region, cut: set[Var], recomputed: set[Var]) -> Plan:
     steps: list[Var | Op] = [*saved(forward.parameters)]
     for op in forward.ops:
         steps += saved(op.results) if recomputed.isdisjoint(op.results) else (op,)
-    return Plan(tuple(step for step in steps if isinstance(step, Var)), tuple(steps))
+    borrowed = sorted(cut - forward.defined, key=lambda var: var.order)
+    return Plan(tuple(step for step in steps if isinstance(step, Var)), tuple(steps), tuple(borrowed))
 
 
 def _bytes(var: Var, long: frozenset[Var]) -> int:

@@ -1,0 +1,204 @@
+"""What a gradient saves and how many passes it makes, counted on its IR."""
+
+import numpy as np
+import pytest
+from support import normal, traced
+from workloads import WORKLOADS
+
+import volte as vt
+from volte.autodiff import jvp, vjp
+from volte.ir import nodes
+from volte.ir.builder import Builder
+from volte.ir.index import Index
+from volte.ir.types import ArrayType, as_var, constant, fresh, is_array, shape_of
+from volte.ir.values import FLOAT64
+
+
+def gradient_of(f, *args):
+    return traced(vt.grad(f), *args).body
+
+
+def workload_gradient(name):
+    f, make = WORKLOADS[name]
+    return gradient_of(f, *make(False))
+
+
+def every(region, kind):
+    return [op for op in region.walk() if isinstance(op, kind)]
+
+
+def loops(region):
+    return [op for op in region.ops if isinstance(op, nodes.Loop)]
+
+
+def pushed(region):
+    return [op.operands[1] for op in every(region, nodes.Push)]
+
+
+def scalar_tapes(region):
+    return every(region, nodes.Empty)
+
+
+def neighbour_update(x):
+    for i in range(1, len(x)):
+        x[i] += 0.5 * np.sin(x[i - 1])
+    return x[-1]
+
+
+def guarded_update(x):
+    for i in range(1, len(x)):
+        if x[i] > 0:
+            x[i] = np.sin(x[i - 1]) * np.cos(x[i - 1])
+    return x[-1]
+
+
+def windowed_update(x):
+    for i in range(3, len(x)):
+        total = 0.0
+        for j in range(i - 3, i):
+            total += np.sin(x[j])
+        x[i] = total
+    return x[-1]
+
+
+@pytest.mark.parametrize("f", [neighbour_update, guarded_update, windowed_update])
+def test_element_writes_cost_no_pass_over_the_array(f):
+    gradient = gradient_of(f, normal(9))
+    whole = shape_of(gradient.parameters[0])
+    for loop in loops(gradient):
+        assert not every(loop.body, nodes.Parallel)
+    assert all(shape_of(item) != whole for item in pushed(gradient))
+
+
+def test_an_accumulating_write_saves_one_scalar_and_clears_nothing():
+    gradient = gradient_of(neighbour_update, normal(9))
+    assert len(scalar_tapes(gradient)) == 1 and not pushed(gradient)
+    assert len(every(loops(gradient)[-1].body, nodes.Update)) == 1
+
+
+def test_short_slices_are_saved_instead_of_their_array():
+    def f(x, width):
+        for i in range(len(x) - 2 * width):
+            x[i : i + width] += x[i + 1 : i + width + 1] * x[i + width : i + 2 * width]
+        return np.sum(x)
+
+    gradient = gradient_of(f, normal(30), 5)
+    assert len(pushed(gradient)) == 2
+    assert all(shape_of(item) != shape_of(gradient.parameters[0]) for item in pushed(gradient))
+    assert len(every(loops(gradient)[-1].body, nodes.Scatter)) == 2
+
+
+def test_an_array_is_saved_instead_of_many_slices_that_cover_it():
+    def f(x, steps):
+        for _ in range(steps):
+            x[1:-1] = x[2:] * x[:-2] * x[1:-1]
+        return np.sum(x)
+
+    gradient = gradient_of(f, normal(9), 3)
+    assert list(map(shape_of, pushed(gradient))) == [shape_of(gradient.parameters[0])]
+
+
+def test_an_array_that_a_rare_branch_needs_is_saved_only_there():
+    def f(x):
+        total = 0.0
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+            if i % 1000 == 0:
+                total += np.sum(x * x)
+        return total
+
+    (item,) = filter(is_array, pushed(gradient_of(f, normal(9))))
+    assert isinstance(as_var(item).definition, nodes.Branch)
+
+
+def test_a_step_of_an_integrator_saves_its_state_and_recomputes_its_stages():
+    def f(rate, y, steps):
+        for _ in range(steps):
+            first = np.sin(rate * y)
+            second = np.sin(rate * (y + 0.05 * first))
+            third = np.sin(rate * (y + 0.05 * second))
+            y = y + 0.1 * np.sin(rate * (y + 0.1 * third))
+        return np.sum(y)
+
+    gradient = gradient_of(f, normal(9), np.ones(9), 3)
+    (state,) = pushed(gradient)
+    assert state in loops(gradient)[0].carries
+
+
+def test_a_linear_loop_saves_nothing():
+    def f(x, steps):
+        for _ in range(steps):
+            x[1:-1] += 0.1 * (x[2:] - 2 * x[1:-1] + x[:-2])
+        return x[3]
+
+    gradient = gradient_of(f, normal(9), 3)
+    assert not pushed(gradient) and not scalar_tapes(gradient)
+
+
+def test_what_does_not_vary_is_not_differentiated():
+    def f(x, y):
+        total = 0.0
+        for value in y:
+            total = np.cos(total * value)
+        return x * total * np.prod(y)
+
+    gradient = gradient_of(f, 1.0, normal(9))
+    assert len(loops(gradient)) == 1 and not scalar_tapes(gradient)
+
+
+def test_a_wave_step_saves_one_grid_and_transposes_in_three_passes():
+    gradient = workload_gradient("wave")
+    assert sorted(len(shape_of(item)) for item in pushed(gradient)) == [1, 2]
+    writes = every(loops(gradient)[-1].body, nodes.Scatter)
+    assert sum(1 not in op.extents for op in writes) == 3
+    assert all(op.unique for op in writes)
+
+
+@pytest.mark.parametrize(("name", "tapes"), [("garch", 1), ("soft_dtw", 3)])
+def test_recurrences_save_only_what_they_read(name, tapes):
+    assert len(scalar_tapes(workload_gradient(name))) == tapes
+
+
+@pytest.mark.parametrize("name", ["mixture", "corner_energy"])
+def test_array_expressions_have_gradients_without_loops_or_writes(name):
+    assert not every(workload_gradient(name), nodes.Loop | nodes.Scatter)
+
+
+def test_the_transposes_of_a_matrix_product_are_matrix_products():
+    gradient = traced(vt.grad(lambda a, b, w: np.sum((a @ b) * w), (0, 1)), *[normal(5, 5)] * 3).body
+    bodies = [[getattr(op, "name", "read") for op in sums.body.ops] for sums in every(gradient, nodes.Reduce)]
+    assert bodies == [["read", "read", "multiply"]] * 2
+
+
+def test_the_backward_code_repeats_no_check():
+    def f(x, order):
+        total = 0.0
+        for k in order:
+            total = np.sin(total + x[k]) + np.sum(x[order] ** 2)
+        return total
+
+    arguments = normal(9), np.arange(7)
+    checks = len(every(traced(f, *arguments).body, nodes.Check))
+    assert len(every(gradient_of(f, *arguments), nodes.Check)) == checks
+
+
+def test_long_bodies_need_no_recursion_and_grow_in_proportion():
+    statements = 1100
+    builder = Builder()
+    x = builder.current.parameter(fresh(ArrayType(FLOAT64, (Index(7),))))
+
+    def body(_, array):
+        for k in range(statements):
+            value = builder.apply("sin", builder.read(array, (Index(k % 7),)))
+            array = builder.update(array, (Index((k + 3) % 7),), value)
+        return (array,)
+
+    (final,) = builder.loop(Index(3), (x,), body)
+    region = builder.current.close((builder.read(final, (Index(0),)),))
+    for transform in (
+        lambda builder, x: jvp(builder, region, (x,), (x,)),
+        lambda builder, x: vjp(builder, region, (x,))[1]((constant(1, FLOAT64),)),
+    ):
+        target = Builder()
+        transform(target, target.current.parameter(fresh(x.type)))
+        assert len(list(target.current.close(()).walk())) < 15 * statements

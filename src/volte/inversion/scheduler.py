@@ -1,6 +1,6 @@
 """Orders the equations of a region, so that every value is defined once.
 
-It repeats the first of these that applies, and breaks ties by source order:
+It repeats the first of these that applies, taking forward steps in source order and backward ones in reverse:
 
 1. Forward: an op whose operands are known is evaluated. So the inner function of a coupling is never inverted.
 2. Backward: an op whose result is known is solved for its unknown. Steps without slots go first.
@@ -69,6 +69,8 @@ class _Scheduler:
         self._own: defaultdict[Var, list[Footprint]] = defaultdict(list)
         """For an array, the pieces that came from its reads."""
         self._unwritten: set[Op] = set()
+        self._straddled: dict[Op, bool] = {}
+        """Whether a piece of a write's result was dropped, since it lies on both sides of what was written."""
         self._overdetermined = False
         self._choice: Stuck | None = None
         """What to report if the first choice turns out not to have been free."""
@@ -98,7 +100,7 @@ class _Scheduler:
     # The work list
 
     def _push(self, priority: int, op: Op) -> None:
-        entry = (priority, self._position[op])
+        entry = (priority, self._position[op] if priority == FORWARD else ~self._position[op])
         if op not in self._done and entry not in self._queued:
             self._queued.add(entry)
             heapq.heappush(self._queue, entry)
@@ -113,7 +115,7 @@ class _Scheduler:
         while self._queue:
             priority, position = entry = heapq.heappop(self._queue)
             self._queued.remove(entry)
-            op = self._region.ops[position]
+            op = self._region.ops[max(position, ~position)]
             if op in self._done:
                 continue
             if priority == FORWARD:
@@ -130,6 +132,8 @@ class _Scheduler:
         ready, part = op.results, op
         if not missing:
             self._done.add(op)
+            if self._straddled.get(op):
+                self._surplus(op)
         else:
             if not self._unused.isdisjoint(op.results):
                 self._push(BACKWARD, op)
@@ -227,19 +231,18 @@ class _Scheduler:
             return
         pieces = tuple(piece for piece in after.pieces if disjoint(self._facts, piece, written))
         before = Knowledge(after.shape, (*after.holes, written), pieces)
+        others = (piece for piece in after.pieces if piece not in pieces)
+        self._straddled[op] = not all(
+            not piece.computed and contains(self._facts, after.shape, written, piece) for piece in others
+        )
         if array not in state.unknown or source is not op:
             # Known forwards or through another write, so the cells that are left must agree.
-            arbitrary = isinstance(array.definition, nodes.Empty)
-            if not arbitrary and (
-                pieces or not covered(self._facts, after.shape, whole(after.shape), before.holes)
-            ):
+            nothing_left = not pieces and covered(self._facts, after.shape, whole(after.shape), before.holes)
+            if not (nothing_left or isinstance(array.definition, nodes.Empty)):
                 self._surplus(op)
             return
         own = tuple(self._own[array])
-        lost = (piece for piece in after.pieces if piece not in pieces)
-        if not all(contains(self._facts, after.shape, written, piece) for piece in lost) or not all(
-            before.excludes(self._facts, piece) for piece in own
-        ):
+        if not all(before.excludes(self._facts, piece) for piece in own):
             self._surplus(op)
         self._inherited[array] = (op, after)
         self._steps.append(plan.Inherit(op, own))
@@ -263,9 +266,10 @@ class _Scheduler:
     def _learn_piece(self, piece: Piece, op: Op) -> None:
         array, cells = piece.array, piece.cells
         known = self._state.knowledge(array)
-        # Presuming a permutation shows that computed cells are all different; otherwise `_choose` objects.
-        computed = cells.computed or any(other.computed for other in known.pieces)
-        if not (computed and array not in self._inherited) and not known.excludes(self._facts, cells):
+        # Whether computed cells overlap is settled when the array is completed.
+        computed = any(other.computed for other in (cells, *known.pieces))
+        deferred = computed and array in self._state.unknown and array not in self._inherited
+        if not deferred and not known.excludes(self._facts, cells):
             self._surplus(op)
         if array in self._state.unknown:
             self._own[array].append(cells)

@@ -12,7 +12,7 @@ that it cannot prove. Checks on known values and on shapes stay, and raise what 
 from __future__ import annotations
 
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from volte.inversion.dependence import Dependents
 from volte.inversion.verdict import FINE, Reasons
@@ -107,9 +107,10 @@ class Selection(nodes.Branch):
 class Cautious(Rewriter):
     """Emits forward ops. If it is `wary`, a read out of bounds gives 0 and such a write does nothing."""
 
-    def __init__(self, builder: Builder, wary: bool) -> None:
+    def __init__(self, builder: Builder, wary: bool, varying: Collection[Var | Op] = ()) -> None:
         super().__init__(builder)
         self.wary = wary
+        self._varying = varying
         self.plausible: Operand = TRUE
         """Whether the guards so far hold. If not, the values may be ones on which a `while` loop never ends."""
 
@@ -176,6 +177,6 @@ class Cautious(Rewriter):
                 )
             case nodes.Parallel() | nodes.Empty():
                 op = op.replace([maximum(size, 0) for size in as_indices(op.operands)])
-            case nodes.Loop() as loop if loop.count == FOREVER and self.plausible != TRUE:
-                op = op.replace((builder.select(self.plausible, FOREVER, ZERO), *loop.initial))
+            case nodes.Loop() as loop if loop.index in self._varying and self.plausible != TRUE:
+                op = op.replace((builder.select(self.plausible, self.operand(loop.count), ZERO), *loop.initial))
         return super().rewrite(op)

@@ -109,7 +109,7 @@ class Inversion:
         Each unknown may have a domain: inclusive limits, of its element type.
         """
         builder = self._builder
-        forward, verdict = Cautious(builder, self._wary), Verdict(builder, Reasons())
+        forward, verdict = Cautious(builder, self._wary, self._varying), Verdict(builder, Reasons())
         supplied = (
             None if parameters is None else {slot: parameters[name] for name, slot in self.slots.items()}
         )
@@ -142,7 +142,7 @@ class Inversion:
         builder, compare = self._builder, options.check or self._plan.overdetermined
         if not compare and not any(totality.has_soft_checks(op, self._varying) for op in self._region.ops):
             return
-        forward = Cautious(builder, self._wary)
+        forward = Cautious(builder, self._wary, self._varying)
         forward.plausible = verdict.ok
         *results, code = forward.inline(
             totality.with_failure_code(self._region, self._varying, verdict.reasons), values

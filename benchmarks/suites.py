@@ -1,0 +1,70 @@
+"""What is timed. A suite is a function that returns tables; to add one, write it and list it in `SUITES`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import programs
+import workloads
+
+KINDS = ("value", "gradient")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row: the value of `function`, or its gradient in the first argument.
+
+    Every result must agree with that of the first peer.
+    """
+
+    name: str
+    kind: str
+    function: Callable
+    make_arguments: Callable[[], tuple]
+    peers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    cases: list[Case]
+
+
+def full_size(entries, kind, peers_of):
+    """Cases from a dict of `name: (function, make)`."""
+    return [
+        Case(name, kind, function, functools.partial(make, True), peers_of(name))
+        for name, (function, make) in entries.items()
+    ]
+
+
+def workload_tables():
+    # These loop over single elements or tiny arrays, which takes the interpreter seconds a call.
+    too_slow_for_numpy = {"soft_dtw", "lennard_jones", "kalman", "lu_logdet"}
+    in_numba = too_slow_for_numpy | {"wave", "garch", "deposit"}
+
+    def value_peers(name):
+        takes_part = {
+            "NumPy": name not in too_slow_for_numpy,
+            "JAX": True,
+            "Numba": name in in_numba,
+            "Halide": name == "harris",
+        }
+        return tuple(peer for peer, wanted in takes_part.items() if wanted)
+
+    return [
+        Table("Workloads: values", full_size(workloads.WORKLOADS | workloads.IMAGES, "value", value_peers)),
+        Table("Workloads: gradients", full_size(workloads.WORKLOADS, "gradient", lambda _: ("JAX",))),
+    ]
+
+
+def program_tables():
+    return [
+        Table("Programs in array style", full_size(programs.ARRAY_STYLE, "value", lambda _: ("NumPy",))),
+        Table(
+            "Programs in loop style", full_size(programs.LOOP_STYLE, "value", lambda _: ("NumPy", "Numba"))
+        ),
+    ]
+
+
+SUITES = {"workloads": workload_tables, "programs": program_tables}

@@ -205,7 +205,10 @@ def _check_mask(context: Context, mask: Array, shape: Shape, first: int) -> None
     if first + len(mask.shape) > len(shape):
         context.fail(IndexError, f"too many indices for array: array is {len(shape)}-dimensional")
     for axis, size in enumerate(mask.shape, first):
-        message = f"boolean index did not match indexed array along axis {axis}; size of axis is {{}} but size of corresponding boolean axis is {{}}"
+        message = (
+            f"boolean index did not match indexed array along axis {axis}; "
+            "size of axis is {} but size of corresponding boolean axis is {}"
+        )
         arrays.check_equal(context, shape[axis], size, message, IndexError)
 
 

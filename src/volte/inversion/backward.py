@@ -184,7 +184,10 @@ def _loop(op: nodes.Loop, state: State, planner: Planner) -> Step:
     region = remove_dead_code(
         Region(op.body.parameters, op.body.ops, tuple(op.following[k] for k in unknown))
     )
-    if any(carry.sizes and not Region((), region.ops, ()).free.isdisjoint((carry, *carry.sizes)) for carry in op.carries):
+    if any(
+        carry.sizes and not Region((), region.ops, ()).free.isdisjoint((carry, *carry.sizes))
+        for carry in op.carries
+    ):
         cause = "cannot run this loop backwards: an array that it needs changes its size"
         raise Stuck(cause, "keep the arrays that the loop carries at one size", op.location)
     body = planner(region, [op.carries[k] for k in unknown], facts, True)

@@ -19,7 +19,7 @@ from volte.inversion.verdict import FINE, Reasons
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index, maximum
-from volte.ir.nodes import FOREVER, Op, Region
+from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape, as_indices, constant, element_of, shape_of
 from volte.ir.values import BOOL, INT32, INT64, TRUE, Scalar, Var
@@ -178,5 +178,7 @@ class Cautious(Rewriter):
             case nodes.Parallel() | nodes.Empty():
                 op = op.replace([maximum(size, 0) for size in as_indices(op.operands)])
             case nodes.Loop() as loop if loop.index in self._varying and self.plausible != TRUE:
-                op = op.replace((builder.select(self.plausible, self.operand(loop.count), ZERO), *loop.initial))
+                op = op.replace(
+                    (builder.select(self.plausible, self.operand(loop.count), ZERO), *loop.initial)
+                )
         return super().rewrite(op)

@@ -137,7 +137,7 @@ def _run(
         getattr(definition, "name", "<lambda>"),
         names,
         names.locals,
-        closure and closure.frame,
+        closure.frame if closure else None,
     )
     if names.is_generator:
         raise CompileError(
@@ -236,7 +236,8 @@ def _construct(context: Context, kind: Any, arguments: Sequence[Value], keywords
             f"compiled code cannot make a {kind.__name__}", "use a dataclass, a named tuple or a plain class"
         )
     instance = Container(kind, {})
-    is_generated = dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename == "<string>"
+    initialiser = getattr(kind.__init__, "__code__", None)
+    is_generated = dataclasses.is_dataclass(kind) and getattr(initialiser, "co_filename", "") == "<string>"
     if is_generated:
         given = context.compute(inspect.signature(kind).bind, *arguments, **keywords).arguments
         instance.content = {

@@ -185,7 +185,11 @@ def identical(left: Value, right: Value) -> bool:
         return True
     if python_type(left) is not python_type(right):
         return False
-    if isinstance(left, Array | Number | tuple) or isinstance(right, Number) or getattr(left, "frozen", ""):
+    if (
+        isinstance(left, Array | Number | tuple)
+        or isinstance(right, Number)
+        or getattr(left, "frozen", False)
+    ):
         raise CompileError(
             "whether these two are the same object is not known when compiling", "compare them with `==`"
         )

@@ -86,7 +86,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
             found.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef):
             found.setdefault(
-                (node.name, min(part.lineno for part in (node, *node.decorator_list))), []
+                (node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])), []
             ).append(node)
     return found
 

@@ -201,7 +201,7 @@ class _Elementwise:
             return numbers.add_products(builder, name, operands, self.products)
         if name == "power":
             return _power(
-                builder, *operands, takes_root=bool(self.shapes) and not isinstance(self.inputs[1], Array)
+                builder, operands[0], operands[1], bool(self.shapes) and not isinstance(self.inputs[1], Array)
             )
         if (name in _IDENTITY_ON_INTEGERS and not type.is_float) or (
             name == "absolute" and type.kind in "bu"

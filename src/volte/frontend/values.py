@@ -23,7 +23,7 @@ from volte.signature import DTYPES
 
 Value = Any
 
-UNBOUND = object()
+UNBOUND: Any = object()
 """The content of a variable that has not been assigned."""
 
 WEAK_TYPES: dict[type, Scalar] = {bool: BOOL, int: INT64, float: FLOAT64}

@@ -189,7 +189,7 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     return np.rint(np.multiply(a, scale)) / scale if decimals > 0 else np.rint(np.divide(a, scale)) * scale
 
 
-def _register_conversion(kind: type) -> None:
+def _register_conversion(kind: Any) -> None:
     def convert(value: Any = 0, /) -> Any:
         if core.is_array(value) or core.is_sequence(value):
             return result(np.asarray(value, kind))

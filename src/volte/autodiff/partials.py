@@ -168,6 +168,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "subtract": (_same, _negated),
     "negative": (_negated,),
     "cast": (_same,),
+    "with_slope_of": (None, _same),
     "multiply": (_times_second, _times_first),
     "fma": (_times_second, _times_first, _same),
     "scale": (_times_second, lambda seed, y, a, b: _zero_wins(seed, a)),

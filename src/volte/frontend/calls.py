@@ -64,6 +64,7 @@ def _call_known(
     is_pure = function in registry.PURE or isinstance(receiver, str | int | float | np.dtype)
     if is_pure and is_static((*arguments, *keywords.values())):
         return _adopted(context.compute(function, *arguments, **keywords))
+    registry.recognise(function)
     if function in registry.FUNCTIONS:
         implementation = registry.FUNCTIONS[function]
         if isinstance(implementation, Primitive):

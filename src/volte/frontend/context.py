@@ -81,6 +81,8 @@ class Context:
         self.paths = [Path(self.builder.current)]
         self.exact_anywhere = options.exact
         self.depth = 0
+        self.stagings = 0
+        """How many transforms enclose what is being evaluated. Each differentiates it at most once."""
         self.undone: set[Cell] = set()
         """What staged code wrote. The caller never sees those writes, but that code sees them through aliases."""
         self.last_location: Location | None = None

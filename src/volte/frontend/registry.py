@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,14 +17,31 @@ METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 PROPERTIES: dict[tuple[type, str], Callable[..., Any]] = {}
 PURE: set[Any] = set()
 """Functions that are simply called when all their arguments are known."""
+BY_NAME: dict[str, tuple[dict[Any, Any], Callable[..., Any]]] = {}
+"""What was registered under a dotted name, so that its module need not be imported; and the table it is for."""
 
 
 def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[Implementation], Implementation]:
     def enter(implementation: Implementation) -> Implementation:
-        table.update(dict.fromkeys(keys, implementation))
+        for key in keys:
+            if isinstance(key, str):
+                BY_NAME[key] = (table, implementation)
+            else:
+                table[key] = implementation
         return implementation
 
     return enter
+
+
+def recognise(function: Any) -> None:
+    """Enter the function in its table, if it is one that was registered by name."""
+    is_ours = isinstance(function, types.FunctionType) and str(function.__module__).startswith("volte.")
+    if is_ours or function in FUNCTIONS or function in ELEMENTWISE:
+        return
+    for path, (table, implementation) in BY_NAME.items():
+        module, _, name = path.rpartition(".")
+        if module in sys.modules and vars(sys.modules[module]).get(name) is function:
+            table[function] = implementation
 
 
 def implements(*functions: Any) -> Callable[[Implementation], Implementation]:
@@ -45,4 +64,5 @@ def attribute(kind: type, *names: str) -> Callable[[Implementation], Implementat
 def nearest(name: str) -> str | None:
     """The supported function whose name is most like this one."""
     names = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *ELEMENTWISE)]
+    names += [path.rpartition(".")[2] for path in BY_NAME]
     return next(iter(difflib.get_close_matches(name, names, n=1, cutoff=0.7)), None)

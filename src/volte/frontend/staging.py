@@ -118,6 +118,7 @@ def stage(
     builder, options, inputs = context.builder, context.options, list(inputs)
     context.options = dataclasses.replace(options, exact=exact or options.exact)
     path = Path(builder.scope())
+    context.stagings += 1
     try:
         with context.following(path):
             operands, tree = flatten(
@@ -128,5 +129,6 @@ def stage(
         raise
     finally:
         context.options = options
+        context.stagings -= 1
         context.undone.update(path.before)
     return simplify_region(path.scope.close(operands), builder.facts), tree

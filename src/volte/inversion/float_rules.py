@@ -243,6 +243,7 @@ def _absolute(equation: Equation) -> Term:
 
 FLOAT_RULES: Rules = {
     **{(name, (side,)): _factor for name in ("multiply", "scale") for side in (0, 1)},
+    ("with_slope_of", (0,)): lambda equation: equation.z,
     ("add", (0, 1)): lambda equation: equation.z * 0.5,
     ("multiply", (0, 1)): lambda equation: _square_root(equation, equation.z),
     ("fma", (0,)): _fused_factor,

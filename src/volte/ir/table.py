@@ -70,6 +70,8 @@ OPERATIONS: dict[str, Operation] = {
     "fma": Operation(3, FLOATS, lambda a, b, c: a * b + c),
     # A product in which a zero first factor wins over an infinite or NaN second one. Derivatives need it.
     "scale": Operation(2, FLOATS, lambda a, b: a * b if a != 0 else a, cost=2, is_rich=True),
+    # The first operand, with the derivatives of the second. A constant second one stops the gradient.
+    "with_slope_of": Operation(2, FLOATS, lambda value, model: value, cost=0, is_rich=True),
     "minimum": Operation(2, NUMBERS, np.minimum, cost=2),
     "maximum": Operation(2, NUMBERS, np.maximum, cost=2),
     # Python's `min` and `max`, which keep their first operand unless the second beats it.

@@ -39,7 +39,7 @@ from volte.ir.types import (
     shape_of,
     use,
 )
-from volte.ir.values import BOOL, FALSE, INT64, TRUE, Scalar, Var, scalar_type
+from volte.ir.values import BOOL, FALSE, INT64, SIZE_RANGE, TRUE, Scalar, Var, scalar_type
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
@@ -340,6 +340,9 @@ class Builder:
             if not (local.isdisjoint(left.variables | right.variables) and self.facts.equal(left, right))
         ]
         return fresh(first.type, differing)
+
+    def threads(self) -> Index:
+        return Index.of(self.emit(nodes.Threads((), (Var(INT64, (1, SIZE_RANGE[1])),))).result)
 
     # Stacks and records
 

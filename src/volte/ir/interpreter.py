@@ -85,6 +85,9 @@ class _Interpreter:
                 return (tuple(operands),)
             case nodes.Pop() | nodes.Unpack():
                 return tuple(operands[0])
+            case nodes.Threads():
+                # More than one, so that tests divide their work as native code does.
+                return (np.int64(3),)
             case nodes.Copy():
                 return operands
             case nodes.Commit():

@@ -24,7 +24,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from volte.errors import Failure, Location
+from volte.errors import Failure, GuardFailed, Location
 from volte.ir.index import Index
 from volte.ir.types import Operand, Shape, as_index, as_indices, as_var, variables_of
 from volte.ir.values import TRUE, Var
@@ -119,6 +119,11 @@ class Check(Op):
     @property
     def condition(self) -> Operand:
         return self.operands[0]
+
+    @property
+    def is_guard(self) -> bool:
+        """Guards stand before all else that a function does."""
+        return self.failure.error is GuardFailed
 
 
 class _OnArray(Op):
@@ -312,6 +317,10 @@ class Unpack(Op):
 
 class Pack(Op):
     """`(*fields)`: a record."""
+
+
+class Threads(Op):
+    """How many threads the call may use."""
 
 
 class Commit(_OnArray):

@@ -75,8 +75,8 @@ OPERATIONS: dict[str, Operation] = {
     "minimum": Operation(2, NUMBERS, np.minimum, cost=2),
     "maximum": Operation(2, NUMBERS, np.maximum, cost=2),
     # Python's `min` and `max`, which keep their first operand unless the second beats it.
-    "smaller": Operation(2, FLOATS, min, is_rich=True),
-    "larger": Operation(2, FLOATS, max, is_rich=True),
+    "smaller": Operation(2, FLOATS, min),
+    "larger": Operation(2, FLOATS, max),
     "floor_divide": Operation(2, NUMBERS, np.floor_divide, cost=20, is_rich=True),
     "remainder": Operation(2, NUMBERS, np.remainder, cost=20, is_rich=True),
     # Rounds toward zero. The divisor is never 0, nor -1 for a signed type.
@@ -131,5 +131,5 @@ def evaluate(name: str, operands: list[Any], result: Scalar) -> Any:
 
 def neutral(operator: str, type: Scalar) -> Operand:
     low, high = (-math.inf, math.inf) if type.is_float else type.range
-    values = {"multiply": 1, "minimum": high, "maximum": low, "bitwise_and": -1}
+    values = {"multiply": 1, "minimum": high, "smaller": high, "maximum": low, "larger": low, "bitwise_and": -1}
     return constant(values.get(operator, 0), type)

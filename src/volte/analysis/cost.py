@@ -1,0 +1,83 @@
+"""Estimates of work, in additions.
+
+They never depend on the sizes of the call that happened to come first, so neither does the code.
+"""
+
+from __future__ import annotations
+
+from volte.ir import nodes
+from volte.ir.index import ONE, Index, Monomial, maximum
+from volte.ir.nodes import Op, Region
+from volte.ir.table import OPERATIONS
+from volte.ir.types import shape_of
+from volte.ir.values import BOOL, Var
+
+USUAL_COUNT = 64
+"""Stands for a size or a trip count that is only known at run time."""
+
+
+def usual(count: Index) -> int:
+    """How often a loop is taken to run."""
+    if count == nodes.FOREVER:
+        return USUAL_COUNT
+    return max(count.constant if count.value is not None else min(count.interval[1], USUAL_COUNT), 0)
+
+
+def counts_of(op: Op) -> tuple[Index, ...]:
+    """The factors of how often the op's regions run."""
+    if isinstance(op, nodes.Parallel):
+        return op.extents
+    return (op.count,) if isinstance(op, nodes.Loop) else ()
+
+
+def own_cost(op: Op) -> int:
+    """Of the op without its regions. Tests of indices are free, since loops are split to be rid of them."""
+    if isinstance(op, nodes.Apply):
+        is_test = op.result.type is BOOL and all(
+            isinstance(operand, Index) or operand.type is BOOL for operand in op.operands
+        )
+        return 0 if is_test else OPERATIONS[op.name].cost
+    return 0 if isinstance(op, nodes.Branch | nodes.Map) else 1
+
+
+def cost(region: Region) -> int:
+    """Of running the region once, with the usual sizes."""
+    total = 0
+    for op in region.ops:
+        each = own_cost(op) + max(map(cost, op.regions), default=0)
+        for count in counts_of(op):
+            each *= usual(count)
+        total += each
+    return total
+
+
+def size(region: Region) -> int:
+    """How many ops there are to compile."""
+    return sum(1 for _ in region.walk())
+
+
+def work(op: Op, known: frozenset[Var]) -> Index:
+    """The cost of an op at run time, as far as the `known` variables tell it."""
+    total = Index(own_cost(op))
+    if isinstance(op, nodes.Copy):
+        return total * _count(shape_of(op.array), known)
+    for region in op.regions:
+        for inner in region.ops:
+            total += work(inner, known)
+    return total * _count(counts_of(op), known)
+
+
+def _count(counts: tuple[Index, ...], known: frozenset[Var]) -> Index:
+    total = ONE
+    for count in counts:
+        # A count that depends on an outer index is most often triangular, and so about as large as the rest of it.
+        rest = Index(count.constant, tuple(term for term in count.terms if _is_known(term[0], known)))
+        if count == nodes.FOREVER or (count.terms and not rest.terms):
+            total *= usual(count)
+        else:
+            total *= maximum(rest, 0)
+    return total
+
+
+def _is_known(monomial: Monomial, known: frozenset[Var]) -> bool:
+    return all(atom.variables <= known for atom in monomial)

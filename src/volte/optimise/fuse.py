@@ -1,0 +1,189 @@
+"""Fusion: computes the elements of a map where they are read, so that its array never exists.
+
+    %a = map %i < %n: exp (read %x[%i])             %s = reduce add for %j < %n
+    %s = reduce add for %j < %n: read %a[%j]          yield exp (read %x[%j])
+
+Each region is surveyed backwards, so that when a map comes up, every *site* at which it would finally be
+computed is known. It is inlined if computing it there costs less than storing it and loading it again.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from volte.analysis.accesses import Space, in_memory, space_of, taken_whole
+from volte.analysis.cost import cost, size, usual
+from volte.ir import nodes
+from volte.ir.index import Compound, Index
+from volte.ir.nodes import Function, Op, Region
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, Shape
+from volte.ir.values import Var
+from volte.optimise.simplify import rebuild
+
+STORING_COST = 5
+"""Of an element of a temporary, beyond loading it. Most end up in cache, as rings or tiles."""
+MOST_COPIED_OPS = 400
+"""What inlining one map may add to the program."""
+LONGEST_CHAIN = 100
+"""Of maps inlined into each other, each of which takes several Python frames."""
+SHORT_LOOP = 4
+"""A loop that is no longer counts as straight-line code."""
+
+
+def fuse(function: Function) -> Function:
+    inlined: set[Op] = set()
+    _Survey(function.body, inlined)
+    return rebuild(function, _Inliner(inlined))
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    """A place where an element is needed. Equal sites share one computation."""
+
+    indices: Shape
+    path: tuple[tuple[Op, int], ...] = ()
+    """The ops around it, each with the number of its region."""
+    space: Space = ()
+    host: int = 0
+    """The position, in the region being surveyed, of the op that holds it."""
+    chain: int = dataclasses.field(default=0, compare=False)
+
+
+class _Survey:
+    """Decides about the maps of one region, and lists the sites of the arrays that are free in it."""
+
+    def __init__(self, region: Region, inlined: set[Op]) -> None:
+        self._ops = region.ops
+        self.sites: defaultdict[Var, dict[_Site, None]] = defaultdict(dict)
+        self._taken: defaultdict[Var, list[int]] = defaultdict(list)
+        """The positions at which each array is needed whole, and so may be overwritten."""
+        for position, op in enumerate(region.ops):
+            for array in taken_whole(op):
+                self._taken[array].append(position)
+        for array in in_memory(region.results):
+            self._taken[array].append(len(region.ops))
+
+        for position, op in reversed(list(enumerate(region.ops))):
+            if isinstance(op, nodes.Read):
+                self.sites[op.array][_Site(op.indices, host=position)] = None
+            own = list({site: None for result in op.results for site in self.sites.pop(result, ())})
+            inner = [_Survey(part, inlined).sites for part in op.regions]
+            if isinstance(op, nodes.Map) and self._should_inline(op, position, own):
+                inlined.add(op)
+                self._pass_on(op, inner[0], own)
+            else:
+                self._host(op, position, inner)
+
+    def _host(self, op: Op, position: int, inner: Sequence[dict[Var, dict[_Site, None]]]) -> None:
+        for side, found in enumerate(inner):
+            for array, sites in found.items():
+                for site in sites:
+                    path, space = ((op, side), *site.path), space_of(op) + site.space
+                    self.sites[array][_Site(site.indices, path, space, position, site.chain)] = None
+
+    def _pass_on(self, op: nodes.Map, inner: dict[Var, dict[_Site, None]], own: Sequence[_Site]) -> None:
+        for outer in own:
+            point = dict(zip(op.body.parameters, outer.indices, strict=True))
+            for array, sites in inner.items():
+                for site in sites:
+                    indices = tuple(index.substitute(point) for index in site.indices)
+                    path, space = outer.path + site.path, outer.space + site.space
+                    self.sites[array][_Site(indices, path, space, outer.host, outer.chain + 1)] = None
+
+    def _should_inline(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> bool:
+        if not sites or any(result in self._taken for result in op.results):
+            return False
+        if max(site.chain for site in sites) >= LONGEST_CHAIN:
+            return False
+        if (len(sites) - 1) * max(size(op.body), 1) > MOST_COPIED_OPS:
+            return False
+        if op.can_fail and not any(_meets_every_element(op, site) for site in sites):
+            return False
+        if any(self._is_overwritten(array, position, site) for array in op.uses for site in sites):
+            return False
+        repeats = sum(_repeats(op, site) for site in sites)
+        if _has_long_loops(op.body):
+            # On its own it is easier to schedule, and its array is small beside its work.
+            return repeats < 0.5
+        each = cost(op.body)
+        return repeats * each <= each + STORING_COST + repeats
+
+    def _is_overwritten(self, array: Var, position: int, site: _Site) -> bool:
+        """Whether reading the array as late as the site would take a copy of it."""
+        taken = self._taken.get(array, ())
+        following = bisect.bisect_right(taken, position)
+        if following == len(taken) or taken[following] > site.host:
+            return False
+        # A scatter reads the array as it was, and finds its own way to do that.
+        return taken[following] < site.host or not isinstance(self._ops[site.host], nodes.Scatter)
+
+
+def _repeats(op: nodes.Map, site: _Site) -> float:
+    """How often the site would compute the average element."""
+    mentioned = frozenset().union(*(index.variables for index in site.indices))
+    repeats = float(math.prod(usual(extent) for var, extent in site.space if var not in mentioned))
+    oldest = min((var.order for var, _ in site.space), default=(math.inf, 0))
+    for index, extent in zip(site.indices, op.extents, strict=True):
+        if all(var.order < oldest for var in index.variables):
+            repeats /= max(usual(extent), 1)
+        repeats *= _overlap(index, dict(site.space))
+    return repeats
+
+
+def _overlap(index: Index, space: dict[Var, Index]) -> float:
+    """How often the index takes each of its values: `i // 2` twice, `i + k` many times, `2 * i` half the time."""
+    steps = [
+        (monomial[0], coefficient)
+        for monomial, coefficient in index.terms
+        if len(monomial) == 1 and not monomial[0].variables.isdisjoint(space)
+    ]
+    if len(steps) == 1:
+        atom, coefficient = steps[0]
+        if isinstance(atom, Compound) and atom.kind == "floor_divide":
+            return usual(atom.right)
+        return 1 / abs(coefficient) if len(index.terms) == 1 else 1
+    windows = sorted(usual(space[atom]) for atom, step in steps if isinstance(atom, Var) and abs(step) == 1)
+    return math.prod(windows[:-1])
+
+
+def _meets_every_element(op: nodes.Map, site: _Site) -> bool:
+    """Whether the site would make every check that the map makes."""
+    if not all(isinstance(host, nodes.Parallel) for host, _ in site.path):
+        return False
+    needed = [(index.atom, extent) for index, extent in zip(site.indices, op.extents, strict=True) if extent != 1]
+    present = [axis for axis in site.space if axis[1] != 1]
+    return len(needed) == len(present) and set(needed) == set(present)
+
+
+def _has_long_loops(region: Region) -> bool:
+    return any(math.prod(usual(extent) for _, extent in space_of(op)) > SHORT_LOOP for op in region.walk())
+
+
+class _Inliner(Rewriter):
+    def __init__(self, inlined: set[Op]) -> None:
+        super().__init__()
+        self._inlined = inlined
+        self._visits: dict[Op, object] = {}
+        """A map inside an inlined one comes up again and again, each time with other free variables."""
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if op in self._inlined:
+            self._visits[op] = object()
+            return None
+        source = op.array.definition if isinstance(op, nodes.Read) else None
+        if not isinstance(source, nodes.Map) or source not in self._inlined:
+            return super().rewrite(op)
+        assert isinstance(op, nodes.Read)
+        point = self.builder.tidy(self.indices(op.indices))
+        key = (self._visits[source], point)
+        values = self.builder.recall(key)
+        if values is None:
+            values = self.inline(source.body, point)
+            self.builder.remember(key, values)
+        return (values[source.results.index(op.array)],)

@@ -4,6 +4,8 @@ add 2, 3                 5
 add %i, 1                the expression %i + 1, where that cannot wrap
 less %i, %n              True, where the facts prove it
 divide %x, 4.0           multiply %x, 0.25
+
+The one liberty is the sign of a zero from `scale`, which only derivatives use.
 """
 
 from __future__ import annotations

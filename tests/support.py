@@ -1,6 +1,7 @@
 """Ways to run a function through the compiler, and to compare it with plain Python."""
 
 import copy
+import ctypes
 import dataclasses
 
 import numpy as np
@@ -12,7 +13,7 @@ from volte.ir.interpreter import interpret
 from volte.ir.verifier import verify
 from volte.lower.signatures import flatten_signature
 from volte.optimise.simplify import simplify
-from volte.runtime import binding
+from volte.runtime import binding, overlap
 
 
 def traced(f, *args, **kwargs):
@@ -22,27 +23,54 @@ def traced(f, *args, **kwargs):
 
 
 def interpreted(f, passes=(simplify,)):
-    """A plain or compiled function, run on the reference interpreter. Arrays must be dense."""
+    """A plain or compiled function, run on the reference interpreter."""
 
     def run(*args, **kwargs):
         function = compiled(f)
-        arguments = function._bind(args, kwargs)
-        code, layout, _ = function._trace(arguments, {}, 0)
+        arguments, groups = function._bind(args, kwargs), {}
+        while True:
+            code, layout, _ = function._trace(arguments, groups, 0)
+            bound = binding.match_call(layout, arguments)
+            overlap.refuse_self_overlap(bound)
+            if overlap.grouping_suits(bound):
+                break
+            groups = overlap.regroup(bound)
         verify(code, "the front end")
         for step in (flatten_signature, *passes):
             code = step(code)
             verify(code, getattr(step, "__name__", repr(step)))
-        bound = binding.match_call(layout, arguments)
-        inputs = [
-            leaf.value if isinstance(leaf.value, np.ndarray) else np.asarray(leaf.value)[()] for leaf in bound
-        ]
-        outputs = [
-            leaf.type(value) if hasattr(leaf, "type") else np.array(value)
-            for leaf, value in zip(layout.outputs, interpret(code, inputs), strict=True)
-        ]
+        copies = binding.dense_copies(bound)
+        results = interpret(code, list(_kernel_inputs(bound, copies)))
+        for number, dense in copies.items():
+            if bound[number].is_written:
+                bound[number].value[...] = dense
+        outputs = [_boxed(leaf, value) for leaf, value in zip(layout.outputs, results, strict=True)]
         return binding.build_result(layout.result, outputs, bound)
 
     return run
+
+
+def _kernel_inputs(bound, copies):
+    """What the parameter block would hold, with arrays in place of pointers."""
+    spans = overlap.group_spans(bound)
+    for number, (leaf, value, _, _) in enumerate(bound):
+        if not isinstance(value, np.ndarray):
+            yield np.asarray(value)[()]
+            continue
+        memory, view = copies.get(number, value), ()
+        if leaf.unit_strides is not None:
+            low, high = spans.get(leaf.group) or np.lib.array_utils.byte_bounds(value)
+            memory = np.frombuffer((ctypes.c_char * (high - low)).from_address(low), leaf.dtype)
+            strides = (stride // value.itemsize for stride in value.strides)
+            view = ((value.ctypes.data - low) // value.itemsize, *value.shape, *strides)
+        yield memory[..., None].view(memory.real.dtype) if leaf.part_axes else memory
+        yield from map(np.int64, view)
+
+
+def _boxed(leaf, value):
+    if hasattr(leaf, "type"):
+        return leaf.type(value)
+    return np.array(value).view(leaf.dtype)[..., 0] if leaf.part_axes else np.array(value)
 
 
 def leaves(tree):
@@ -52,15 +80,15 @@ def leaves(tree):
         tree = list(tree.values())
     if isinstance(tree, tuple | list):
         return [leaf for item in tree for leaf in leaves(item)]
-    return [np.asarray(tree)] if isinstance(tree, np.ndarray | np.generic | int | float) else []
+    return [np.asarray(tree)] if isinstance(tree, np.ndarray | np.generic | int | float | complex) else []
 
 
 def assert_same(got, want):
     """Equal shapes and dtypes, and values within rounding."""
     for mine, theirs in zip(leaves(got), leaves(want), strict=True):
         assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
-        if theirs.dtype.kind == "f":
-            tolerance = 1e-10 if theirs.dtype == np.float64 else 2e-4
+        if theirs.dtype.kind in "fc":
+            tolerance = 1e-10 if theirs.real.dtype == np.float64 else 2e-4
             scale = np.median(np.abs(np.append(theirs[np.isfinite(theirs)], 0)))
             np.testing.assert_allclose(mine, theirs, rtol=tolerance, atol=tolerance * scale)
         else:

@@ -13,6 +13,9 @@ The kernel takes its parameters in a block of 8-byte slots, each value at the st
     strided array   pointer to the lowest element of its span, the span's length, the offset of
                     element zero, one size per axis, one stride per axis (all counted in elements)
 
+Kernels know no complex type. A complex number is a node with two leaves, and a complex array (or its span) is
+a real one with a last axis of 2, whose size takes a slot like any other.
+
 Outputs come back in a second block: numbers and new dense arrays, laid out in the same way.
 """
 
@@ -32,6 +35,9 @@ PYTHON_NUMBERS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (b
 DTYPES = frozenset(
     np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 )
+COMPLEX_DTYPES = frozenset(np.dtype(code) for code in ("c8", "c16"))
+COMPLEX_NUMBERS = (complex, np.complex64, np.complex128)
+PARTS = ("real", "imag")
 DEEPEST_TREE = 64
 
 
@@ -55,6 +61,11 @@ class ArrayLeaf:
     group: int | None = None
     """Strided leaves with the same group overlap in memory, and are all passed the same span."""
 
+    @property
+    def part_axes(self) -> tuple[int, ...]:
+        """The sizes of the axes that the kernel sees beyond the array's own."""
+        return (2,) if self.dtype.kind == "c" else ()
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Fixed:
@@ -74,7 +85,7 @@ class Fixed:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A tuple, list, dict, named tuple or dataclass. `keys` are positions, dict keys or attribute names."""
+    """A tuple, list, dict, named tuple, dataclass or complex number. `keys` are positions, keys or attributes."""
 
     type: type
     keys: tuple[Any, ...]
@@ -181,6 +192,8 @@ def entries(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
         return tuple(value), list(value.values())
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return kind._fields, value
+    if kind in COMPLEX_NUMBERS:
+        return PARTS, (value.real, value.imag)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind) if hasattr(value, field.name)]
         names += [name for name in getattr(value, "__dict__", ()) if name not in names]
@@ -196,6 +209,8 @@ def assemble(kind: type, keys: tuple[Any, ...], *children: Any) -> Any:
         return list(children)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, children)
+    if kind in COMPLEX_NUMBERS:
+        return kind(complex(*children))
     instance: Any = object.__new__(kind)
     for name, child in zip(keys, children, strict=True):
         object.__setattr__(instance, name, child)
@@ -242,11 +257,11 @@ def _describe_array(array: np.ndarray[Any, Any], path: str, group: int | None) -
             f"`{path}` is a {type(array).__name__}, which does not compute as a plain array does",
             f"pass `np.asarray({path})` if its plain values are what you mean",
         )
-    dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biuf" else array.dtype
-    if dtype not in DTYPES:
+    dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biufc" else array.dtype
+    if dtype not in DTYPES | COMPLEX_DTYPES:
         raise CompileError(
             f"`{path}` has dtype {array.dtype}, which cannot be compiled",
-            "convert it to bool, an integer type, float32 or float64",
+            "convert it to bool, an integer type, or a float or complex type of single or double precision",
         )
     if needs_copy(array) or (array.flags.c_contiguous and group is None):
         return ArrayLeaf(dtype, array.ndim, array.flags.writeable)

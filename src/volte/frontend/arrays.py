@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import numbers
+from volte.frontend import masks, numbers
 from volte.frontend.context import Context, Raised
 from volte.frontend.values import (
     AXES,
@@ -16,24 +16,51 @@ from volte.frontend.values import (
     Range,
     Root,
     Value,
+    from_parts,
     identity,
     is_number,
     is_static,
-    operand_of,
+    part_types,
+    parts_of,
     python_type,
+    require_real,
     sequence_items,
     supported_type,
     type_of,
 )
 from volte.ir.index import ONE, ZERO, Index, minimum, product, ravel, unravel
 from volte.ir.nodes import Region
-from volte.ir.types import Operand, Shape, as_index, shape_of, value_of, variables_of
-from volte.ir.values import TRUE, Scalar, Var, now
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, Shape, as_index, constant, shape_of, value_of, variables_of
+from volte.ir.values import FALSE, TRUE, Scalar, Var, now
 
 
 def wrap(content: Var, ordered: bool = True) -> Array:
     """A new array that holds an IR value."""
     return Array.of(Root(content, shape_of(content), ordered))
+
+
+def wrap_parts(contents: Sequence[Var], ordered: bool = True) -> Array:
+    """A new real array from one IR value, or a complex one from two of one shape."""
+    return Array.of(*(Root(content, shape_of(contents[0]), ordered) for content in contents))
+
+
+def empty(context: Context, type: Scalar, shape: Sequence[Index]) -> Array:
+    return wrap_parts([context.builder.empty(part, shape) for part in part_types(type)])
+
+
+def selected_positions(context: Context, mask: Array) -> tuple[Array, ...]:
+    """`np.nonzero` of a boolean array with axes, as read-only arrays."""
+    compaction = masks.compact(context, materialise(context, mask))
+    found = tuple(wrap(content).view((compaction.count,), identity(1)) for content in compaction.positions)
+    for array in found:
+        array.root.writable = False
+    return found
+
+
+def holding(context: Context, value: Value) -> Array:
+    """The array without axes whose element is this number."""
+    return wrap_parts([context.builder.full((), part) for part in parts_of(value)])
 
 
 def is_ordered(array: Array) -> bool:
@@ -54,12 +81,15 @@ def is_contiguous(array: Array) -> bool:
         ZERO if size == 1 else index
         for index, size in zip(identity(len(array.shape)), array.shape, strict=True)
     ]
-    offset = ravel(array.at(point), array.root.shape) - ravel(point, array.shape)
-    return array.root.ordered and offset.variables.isdisjoint(AXES)
+    root = array.root
+    offset = ravel(array.at(point), array.extents) - ravel(point, array.shape)
+    has_gaps = not root.dense or (root.is_part and array.imaginary is None)
+    return root.ordered and not has_gaps and offset.variables.isdisjoint(AXES)
 
 
 def materialise(context: Context, array: Array) -> Var:
-    """The array's elements as an IR value."""
+    """A real array's elements as an IR value."""
+    require_real(array.element)
     builder, content = context.builder, context.contents(array.root)
     if array.whole:
         return content
@@ -73,6 +103,7 @@ def materialise(context: Context, array: Array) -> Var:
 
 def copy(context: Context, array: Array) -> Var:
     """The array's elements as an IR value that no root holds yet."""
+    require_real(array.element)
     return context.builder.map(
         array.shape, lambda *at: context.builder.read(context.contents(array.root), array.at(at))
     )
@@ -80,18 +111,25 @@ def copy(context: Context, array: Array) -> Var:
 
 def doubtful_copy(context: Context, array: Array) -> Array:
     """A copy, where NumPy might give a view. After a write to either, the other is refused."""
-    result = wrap(copy(context, array))
-    for other in (array.root, *context.aliases(array.root)):
-        context.link(result.root, other, None)
+    result = wrap_parts([copy(context, part) for part in array.parts])
+    for new, old in zip(result.parts, array.parts, strict=True):
+        for other in (old.root, *context.aliases(old.root)):
+            context.link(new.root, other, None)
     return result
 
 
+def item(context: Context, array: Array, indices: Sequence[Index]) -> Value:
+    """One element as a number; the indices must be in bounds."""
+    return from_parts([element(context, part, indices) for part in array.parts])
+
+
 def element(context: Context, array: Array, indices: Sequence[Index]) -> Operand:
-    """One element; the indices must be in bounds.
+    """One element of a real array; the indices must be in bounds.
 
     A parallel op reads a view through a map of its own, so that a gradient can save the slice instead of
     the whole array. Fusion removes the map again.
     """
+    require_real(array.element)
     builder = context.builder
     if context.outside_parallel is not None:
         context.saw_disorder |= not is_ordered(array)
@@ -118,9 +156,10 @@ def parallel_body(
         context.outside_parallel = outside
 
 
-def build(context: Context, shape: Sequence[Index], body: Callable[..., Operand]) -> Array:
-    region = parallel_body(context, shape, lambda *at: (body(*at),))
-    return wrap(context.builder.emit_map(shape, region)[0], not context.saw_disorder)
+def build(context: Context, shape: Sequence[Index], body: Callable[..., Value]) -> Array:
+    """`body` gives each element, as a number or an operand."""
+    region = parallel_body(context, shape, lambda *at: parts_of(body(*at)))
+    return wrap_parts(context.builder.emit_map(shape, region), not context.saw_disorder)
 
 
 def check_everywhere(context: Context, shape: Sequence[Index], checks: Callable[..., object]) -> None:
@@ -141,50 +180,65 @@ def _writable_contents(context: Context, array: Array) -> Var:
     return context.contents(array.root)
 
 
-def write_element(context: Context, array: Array, indices: Sequence[Index], value: Operand) -> None:
-    content = _writable_contents(context, array)
-    context.replace_contents(array.root, context.builder.update(content, array.at(indices), value))
+def write_element(context: Context, array: Array, indices: Sequence[Index], value: Value) -> None:
+    """The value is a number or an operand of the array's type."""
+    for part, operand in zip(array.parts, parts_of(value), strict=True):
+        content = _writable_contents(context, part)
+        context.replace_contents(part.root, context.builder.update(content, part.at(indices), operand))
 
 
 def scatter(
     context: Context,
     array: Array,
     extents: Sequence[Index],
-    body: Callable[..., tuple[Operand, Operand, Sequence[Index]]],
+    body: Callable[..., tuple[Operand, Value, Sequence[Index]]],
     operator: str | None = None,
     unique: bool = False,
 ) -> None:
-    """`body` gives for each point whether to write, the value, and the indices in `array`."""
-    content = _writable_contents(context, array)
+    """`body` gives for each point whether to write, the value (as for `write_element`), and the indices."""
+    builder, parts = context.builder, array.parts
+    if operator not in (None, "add"):
+        require_real(array.element)
+    for part in parts:
+        _writable_contents(context, part)
 
     def write(*point: Index) -> tuple[Operand, ...]:
         enabled, value, indices = body(*point)
-        return enabled, value, *array.at(indices)
+        return enabled, *parts_of(value), *array.at(indices)
 
-    region = parallel_body(context, extents, write)
-    context.replace_contents(
-        array.root, context.builder.emit_scatter(content, extents, region, operator, unique)
+    idle = (FALSE, *(constant(0, part.element) for part in parts))
+    extents, region = masks.spread(context, extents, parallel_body(context, extents, write), idle)
+    for position, part in enumerate(parts):
+
+        def write_part(*point: Index) -> tuple[Operand, ...]:
+            enabled, *rest = Rewriter(builder).inline(region, point)
+            return enabled, rest[position], *rest[2:], *part.place[len(array.place) :]
+
+        own = region if part is array else builder.parallel_body(extents, write_part)
+        content = builder.emit_scatter(context.contents(part.root), extents, own, operator, unique)
+        context.replace_contents(part.root, content)
+
+
+def is_same_view(first: Array, second: Value) -> bool:
+    return isinstance(second, Array) and all(
+        getattr(first, name) == getattr(second, name) for name in ("root", "imaginary", "shape", "place")
     )
 
 
 def assign(context: Context, array: Array, value: Value) -> None:
     """`array[...] = value`."""
-    if isinstance(value, Array) and (value.root, value.shape, value.place) == (
-        array.root,
-        array.shape,
-        array.place,
-    ):
+    if is_same_view(array, value):
         _writable_contents(context, array)
         return
     source = assigned_values(context, value, array.shape, array.element)
     scatter(context, array, array.shape, lambda *at: (TRUE, source(at), at), unique=True)
 
 
-def assigned_values(context: Context, value: Value, shape: Shape, type: Scalar) -> Callable[[Shape], Operand]:
+def assigned_values(context: Context, value: Value, shape: Shape, type: Scalar) -> Callable[[Shape], Value]:
     """The right side of an assignment to elements of this shape and type, as a function of their indices."""
     if is_number(value):
-        operand = numbers.store(context, value, type)
-        return lambda _: operand
+        stored = numbers.store(context, value, type)
+        return lambda _: stored
     source = as_array(context, value, None if isinstance(value, Array) else type)
     # The value may have more axes than its place, if they are leading axes of length one.
     extra = max(len(source.shape) - len(shape), 0)
@@ -193,9 +247,9 @@ def assigned_values(context: Context, value: Value, shape: Shape, type: Scalar) 
         context, source.shape, shape, "could not broadcast input array from shape {} into shape {}"
     )
 
-    def read(at: Shape) -> Operand:
+    def read(at: Shape) -> Value:
         indices = stretched(context, source.shape, shape, (ZERO,) * extra + at)
-        return context.builder.cast(element(context, source, indices), type)
+        return numbers.cast(context, item(context, source, indices), type)
 
     return read
 
@@ -307,16 +361,17 @@ def as_array(context: Context, value: Value, type: Scalar | None = None) -> Arra
     if isinstance(value, Array):
         if type is None or type is value.element:
             return value
-        return build(context, value.shape, lambda *at: builder.cast(element(context, value, at), type))
+        return build(context, value.shape, lambda *at: numbers.cast(context, item(context, value, at), type))
     if isinstance(value, range | Range):
         return as_array(context, context.call(np.arange, value.start, value.stop, value.step), type)
     nested = _nested(value)
     if is_static(nested):
         values = context.compute(np.array, nested, type and type.dtype)
         supported_type(values.dtype)
-        return wrap(builder.table(values) if values.ndim else builder.full((), operand_of(values[()])))
+        parts = (values.real.copy(), values.imag.copy()) if values.dtype.kind == "c" else (values,)
+        return wrap_parts(list(map(builder.table, parts))) if values.ndim else holding(context, values[()])
     if is_number(value):
-        return wrap(builder.full((), numbers.store(context, value, type or type_of(value))))
+        return holding(context, numbers.store(context, value, type or type_of(value)))
     if not isinstance(nested, tuple):
         raise CompileError(
             f"a {python_type(value).__name__} cannot be made into an array", "pass numbers or arrays"
@@ -351,7 +406,7 @@ def _assemble(context: Context, nested: tuple[Value, ...], type: Scalar | None) 
         for size, first in zip(shape, shapes[0], strict=True):
             check_equal(context, size, first, message)
     type = type or supported_type(np.result_type(*(type_of(part).dtype for _, part in parts)))
-    result = wrap(context.builder.empty(type, shapes[0]))
+    result = empty(context, type, shapes[0])
     for at, part in parts:
         if isinstance(part, Array):
             assign(context, result.view(part.shape, at + identity(len(part.shape))), part)

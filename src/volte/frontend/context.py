@@ -8,6 +8,7 @@ keep clamps, broadcasts and bounds checks out of the code, and never change what
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +17,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError, Failure, GuardFailed, Location
-from volte.frontend.values import Cell, NeedsUnrolling, Number, Poison, Root, Value, number, usable
+from volte.frontend.values import (
+    Cell,
+    Complex,
+    NeedsUnrolling,
+    Number,
+    Poison,
+    Root,
+    Value,
+    number,
+    parts_of,
+    usable,
+)
 from volte.ir.builder import Builder, Scope
 from volte.ir.index import Index
 from volte.ir.nodes import Apply
@@ -45,6 +57,16 @@ class Raised(Exception):
 class Options:
     exact: bool = False
     boundscheck: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    """The elements that a mask selects."""
+
+    mask: Var
+    count: Index
+    positions: tuple[Var, ...]
+    """For each axis of the mask, an array that begins with the indices of those elements, in C order."""
 
 
 @dataclass(eq=False)
@@ -93,6 +115,8 @@ class Context:
         """Within the body of a parallel op: where the outermost one will stand, and when it began."""
         self.saw_disorder = False
         """Whether the body being evaluated has read an array that NumPy may not hold in C order."""
+        self.compactions: dict[Var, Compaction] = {}
+        """By the variable in their count."""
         self._examples: dict[Var, int] = {}
         self._sizes: set[Var] = set()
         self._entry_times = itertools.count(-(2**40))
@@ -178,7 +202,7 @@ class Context:
     def compute(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Run a pure function on known values now. What it raises is raised when the program gets here."""
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return function(*arguments, **keywords)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # NumPy's private error classes cannot be made from a message, but their public bases can.
@@ -276,9 +300,9 @@ class Context:
         """The value as a Python object, for a role in which it decides types."""
         if isinstance(value, tuple):
             return tuple(self.static(item, role) for item in value)
-        if not isinstance(value, Number):
+        if not isinstance(value, Number | Complex):
             return value
-        operand = value.operand
+        operand = parts_of(value)[0]
         if isinstance(operand, Index):
             operand = self.builder.facts.simplify(operand)
             if (example := self.example(operand)) is not None:

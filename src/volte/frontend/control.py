@@ -151,7 +151,7 @@ class _Loop:
     def run(self, changing: Collection[Cell]) -> None:
         for cell in changing:
             if isinstance(form := form_of(cell.content, self.start), NumberForm):
-                self.forms[cell] = dataclasses.replace(form, operand=None)
+                self.forms[cell] = dataclasses.replace(form, parts=None)
         location = self.context.builder.location
         for _ in range(MOST_ATTEMPTS):
             if self._attempt():

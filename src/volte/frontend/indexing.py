@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from volte.errors import CompileError
 from volte.frontend import arrays, numbers
 from volte.frontend.context import Context
@@ -17,7 +15,6 @@ from volte.frontend.values import (
     Value,
     is_huge,
     is_number,
-    number,
     sequence_items,
     type_of,
 )
@@ -41,37 +38,40 @@ class Selection:
     """Where among the other axes the pickers' own go."""
     shape: Shape
     is_element: bool
+    masked: frozenset[int] = frozenset()
+    """The axes whose pickers come from masks, and so are never negative."""
 
     def indices(self, context: Context, at: Sequence[Index]) -> Shape:
         """The indices in the view of the selected element `at`."""
         end = self.position + len(self.shape) - len(self.view.shape) + len(self.pickers)
         others = iter((*at[: self.position], *at[end:]))
 
-        def pick(picker: Array, size: Index) -> Index:
+        def pick(axis: int, size: Index) -> Index:
+            picker = self.pickers[axis]
             place = arrays.stretched(
                 context, picker.shape, self.shape[self.position : end], at[self.position : end]
             )
-            return _wrapped(context, _picked(context, picker, place), size)
+            index = _picked(context, picker, place)
+            return index if axis in self.masked else _wrapped(context, index, size)
 
         axes = enumerate(self.view.shape)
-        return tuple(
-            pick(self.pickers[axis], size) if axis in self.pickers else next(others) for axis, size in axes
-        )
+        return tuple(pick(axis, size) if axis in self.pickers else next(others) for axis, size in axes)
 
 
 def get_item(context: Context, array: Array, key: Value) -> Value:
     selection = select(context, array, key)
     if selection.is_element:
-        return number(arrays.element(context, selection.view, ()))
+        return arrays.item(context, selection.view, ())
     if not selection.pickers:
         return selection.view
     result = arrays.build(
         context,
         selection.shape,
-        lambda *at: arrays.element(context, selection.view, selection.indices(context, at)),
+        lambda *at: arrays.item(context, selection.view, selection.indices(context, at)),
     )
-    result.root.ordered &= min(selection.pickers) == 0 or len(result.shape) < 2
-    return result if result.shape else number(arrays.element(context, result, ()))
+    for part in result.parts:
+        part.root.ordered &= min(selection.pickers) == 0 or len(result.shape) < 2
+    return result if result.shape else arrays.item(context, result, ())
 
 
 def set_item(context: Context, array: Array, key: Value, value: Value) -> None:
@@ -87,12 +87,20 @@ def set_item(context: Context, array: Array, key: Value, value: Value) -> None:
         )
         return
     selection = select(context, array, key)
+    if (
+        isinstance(key, Array)
+        and _is_mask(key)
+        and len(key.shape) == len(array.shape)
+        and isinstance(value, Array)
+        and len(value.shape) > 1
+    ):
+        context.fail(TypeError, "boolean array indexing assignment requires a 0 or 1-dimensional input")
     if selection.is_element:
         if not is_number(value):
             value = arrays.as_array(context, value)
             if value.shape:
                 context.fail(ValueError, "setting an array element with a sequence.")
-            value = number(context.builder.cast(arrays.element(context, value, ()), array.element))
+            value = numbers.cast(context, arrays.item(context, value, ()), array.element)
         arrays.write_element(context, selection.view, (), numbers.store(context, value, array.element))
     elif selection.pickers:
         write_selection(context, selection, value, None)
@@ -128,6 +136,7 @@ def select(context: Context, array: Array, key: Value) -> Selection:
     shape: list[Index] = []
     indices: list[Index] = []
     pickers: dict[int, Array] = {}
+    masked: set[int] = set()
     advanced: list[int] = []  # which parts are integers or arrays
     position = 0
 
@@ -150,7 +159,13 @@ def select(context: Context, array: Array, key: Value) -> Selection:
             if isinstance(part, Index):
                 indices.append(checked_position(context, part, array.shape[axis], f"axis {axis}"))
                 continue
+            if _is_mask(part) and not part.shape:
+                # A single bool selects from a new axis of length one.
+                (pickers[len(shape)],) = arrays.selected_positions(context, part.view((ONE,), ()))
+                shape.append(ONE)
+                continue
             for picker in _pickers(context, part, array.shape, axis):
+                masked.update([len(shape)] * _is_mask(part))
                 pickers[len(shape)] = picker
                 keep(array.shape[len(indices)])
 
@@ -161,7 +176,9 @@ def select(context: Context, array: Array, key: Value) -> Selection:
         position = 0
     picked = arrays.broadcast_shapes(context, [picker.shape for picker in pickers.values()], IndexError)
     others = tuple(size for axis, size in enumerate(view.shape) if axis not in pickers)
-    return Selection(view, pickers, position, others[:position] + picked + others[position:], False)
+    return Selection(
+        view, pickers, position, others[:position] + picked + others[position:], False, frozenset(masked)
+    )
 
 
 def _is_mask(part: Value) -> bool:
@@ -173,21 +190,17 @@ def _normal_part(context: Context, part: Value) -> Value:
         return part
     if (items := sequence_items(part)) is not None or isinstance(part, range | Range):
         part = arrays.as_array(context, part, INT64 if items == () else None)
-    if not (is_number(part) or isinstance(part, Array)) or type_of(part).is_float or is_huge(part):
+    if not (is_number(part) or isinstance(part, Array)) or type_of(part).kind in "fc" or is_huge(part):
         context.fail(IndexError, INVALID)
-    if type_of(part) is BOOL and not (isinstance(part, Array) and part.shape):
-        raise CompileError(
-            "a single bool as an index adds an axis in NumPy",
-            "convert it with `int(...)` if a position is meant",
-        )
+    if type_of(part) is BOOL:
+        return arrays.as_array(context, part)
     return part if isinstance(part, Array) else numbers.to_index(context, part)
 
 
 def _pickers(context: Context, part: Array, shape: Shape, axis: int) -> Sequence[Array]:
     if _is_mask(part):
         _check_mask(context, part, shape, axis)
-        found: tuple[Array, ...] = context.call(np.nonzero, part)
-        return found
+        return arrays.selected_positions(context, part)
     if context.options.boundscheck:
         arrays.check_everywhere(
             context,

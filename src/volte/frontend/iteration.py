@@ -83,7 +83,7 @@ def _range(context: Context, start: Index, stop: Index, step: Index) -> Iteratio
 
 def _row(context: Context, array: Array, index: Index) -> Value:
     if len(array.shape) == 1:
-        return number(arrays.element(context, array, (index,)))
+        return arrays.item(context, array, (index,))
     return array.view(array.shape[1:], (index, *identity(len(array.shape) - 1)))
 
 

@@ -32,19 +32,21 @@ from volte.frontend.values import (
     Poison,
     Root,
     Value,
+    from_parts,
     identity,
     is_huge,
     is_number,
     is_static,
     is_weak,
-    number,
-    operand_of,
+    part_types,
+    parts_of,
     python_type,
+    supported_type,
     type_of,
 )
 from volte.ir.index import ZERO, Index
-from volte.ir.types import ArrayType, Operand, as_index, as_var, constant, fresh, shape_of
-from volte.ir.values import BOOL, FALSE, INT64, TRUE, Scalar, Var, scalar_type
+from volte.ir.types import ArrayType, Operand, as_index, as_var, fresh, shape_of
+from volte.ir.values import BOOL, FALSE, INT64, TRUE, Scalar, Var
 from volte.signature import Fixed, assemble, entries
 
 
@@ -52,7 +54,7 @@ from volte.signature import Fixed, assemble, entries
 class NumberForm:
     type: Scalar
     weak: bool
-    operand: Operand | None
+    parts: tuple[Operand, ...] | None
     """In this and the other forms, None marks what differs."""
 
 
@@ -61,10 +63,12 @@ class ArrayForm:
     element: Scalar
     shape: tuple[Index | None, ...]
     root: Root | None
+    imaginary: Root | None
     steps: tuple[Index | None, ...]
     """With a root: for each of its axes, the offset and then the step for each axis of the view."""
     whole: bool
     ordered: bool
+    dense: bool
     writable: bool | None
 
 
@@ -110,7 +114,8 @@ def form_of(value: Value, start: int) -> Form:
     if value is UNBOUND or isinstance(value, MaybeUnbound):
         return PartialForm(None if value is UNBOUND else form_of(value.value, start))
     if is_number(value) and not is_huge(value):
-        return NumberForm(type_of(value), is_weak(value), older(operand_of(value)))
+        parts = parts_of(value)
+        return NumberForm(type_of(value), is_weak(value), parts if all(map(older, parts)) else None)
     if isinstance(value, Array):
         steps = _steps(value) if value.root.born < start else None
         root, shape = None if steps is None else value.root, tuple(map(older, value.shape))
@@ -118,9 +123,11 @@ def form_of(value: Value, start: int) -> Form:
             value.element,
             shape,
             root,
+            root and value.imaginary,
             tuple(map(older, steps or ())),
-            value.whole,
+            value.whole and value.imaginary is not value.root,
             arrays.is_ordered(value),
+            arrays.is_contiguous(value),
             value.writable,
         )
     if isinstance(value, Container):
@@ -177,7 +184,7 @@ def join(first: Form, second: Form, context: Context) -> Form:
             samples = [
                 side.type.dtype.type(0).item() if side.weak else side.type.dtype for side in (first, second)
             ]
-            return NumberForm(scalar_type(np.result_type(*samples)), first.weak and second.weak, None)
+            return NumberForm(supported_type(np.result_type(*samples)), first.weak and second.weak, None)
         case ArrayForm(), ArrayForm() if (first.element, len(first.shape)) == (
             second.element,
             len(second.shape),
@@ -187,11 +194,14 @@ def join(first: Form, second: Form, context: Context) -> Form:
                 a if a and b and facts.equal(a, b) else None
                 for a, b in zip(first.shape, second.shape, strict=True)
             ]
-            root = first.root if first.root is second.root else None
+            root = first.root if (first.root, first.imaginary) == (second.root, second.imaginary) else None
             steps = _common(first.steps, second.steps) if root else ()
             writable = first.writable if first.writable == second.writable else None
             whole, ordered = first.whole and second.whole, first.ordered and second.ordered
-            return ArrayForm(first.element, tuple(shape), root, steps, whole, ordered, writable)
+            imaginary, dense = root and first.imaginary, first.dense and second.dense
+            return ArrayForm(
+                first.element, tuple(shape), root, imaginary, steps, whole, ordered, dense, writable
+            )
         case TreeForm(), TreeForm() if (first.kind, first.keys) == (second.kind, second.keys):
             children = zip(first.children, second.children, strict=True)
             return _tree(first.kind, first.keys, [join(a, b, context) for a, b in children])
@@ -247,7 +257,7 @@ class Extraction:
         self._context = context
         self._start = start
         self.operands: list[Operand] = []
-        self._sources: list[tuple[dict[Root, Operand | None], Root | None, bool]] = []
+        self._sources: list[tuple[dict[Root, Operand | None], Root | None, bool, int]] = []
 
     def add(self, form: Form | None, value: Value) -> None:
         context, absent = self._context, value is UNBOUND
@@ -257,12 +267,11 @@ class Extraction:
                     value.bound if isinstance(value, MaybeUnbound) else FALSE if absent else TRUE
                 )
                 self.add(inner, value.value if isinstance(value, MaybeUnbound) else value)
-            case NumberForm(operand=None):
-                self.operands.append(
-                    constant(0, form.type) if absent else numbers.convert(context, value, form.type)
-                )
+            case NumberForm(parts=None):
+                self.operands += parts_of(numbers.promote(context, 0 if absent else value, form.type))
             case ArrayForm(root=None):
-                self._add_root(form, None if absent else value)
+                for position, type in enumerate(part_types(form.element)):
+                    self._add_root(form, type, None if absent else value.parts[position], position)
             case ArrayForm():
                 wanted = form.shape + form.steps
                 actual = [ZERO] * len(wanted) if absent else [*value.shape, *(_steps(value) or ())]
@@ -278,23 +287,25 @@ class Extraction:
             case ContainerForm(same=None):
                 self.add(form.content, value if absent else value.content)
 
-    def _add_root(self, form: ArrayForm, array: Array | None) -> None:
+    def _add_root(self, form: ArrayForm, type: Scalar, array: Array | None, part: int) -> None:
         context = self._context
         if array is None:
-            self.operands.append(context.builder.empty(form.element, [size or ZERO for size in form.shape]))
-            self._sources.append(({}, None, form.whole))
+            self.operands.append(context.builder.empty(type, [size or ZERO for size in form.shape]))
+            self._sources.append(({}, None, form.whole, part))
         else:
             self.operands.append(arrays.materialise(context, array))
-            self._sources.append((context.aliases(array.root) | {array.root: TRUE}, array.root, form.whole))
+            self._sources.append(
+                (context.aliases(array.root) | {array.root: TRUE}, array.root, form.whole, part)
+            )
 
     def links(self) -> dict[Link, Operand | None]:
         """When each new root is the same memory as another, on this path."""
         links: dict[Link, Operand | None] = {}
-        for position, (aliases, _, whole) in enumerate(self._sources):
+        for position, (aliases, _, whole, part) in enumerate(self._sources):
             for root, condition in aliases.items():
                 if root.born < self._start:
                     links[position, root] = condition if whole else None
-            for earlier, (_, source, also_whole) in enumerate(self._sources[:position]):
+            for earlier, (_, source, also_whole, _) in enumerate(self._sources[: position - part]):
                 if source in aliases:
                     links[position, earlier] = aliases[source] if whole and also_whole else None
         return links
@@ -319,11 +330,12 @@ def parameters(form: Form | None) -> Iterator[Var]:
         case PartialForm(form=inner) if inner:
             yield Var(BOOL)
             yield from parameters(inner)
-        case NumberForm(operand=None):
-            yield Var(form.type)
+        case NumberForm(parts=None):
+            yield from map(Var, part_types(form.type))
         case ArrayForm(root=None):
-            type = ArrayType(form.element, tuple(size or ZERO for size in form.shape))
-            yield fresh(type, [axis for axis, size in enumerate(form.shape) if size is None])
+            for part in part_types(form.element):
+                type = ArrayType(part, tuple(size or ZERO for size in form.shape))
+                yield fresh(type, [axis for axis, size in enumerate(form.shape) if size is None])
         case ArrayForm():
             yield from (Var(INT64) for common in form.shape + form.steps if common is None)
         case TreeForm():
@@ -355,12 +367,17 @@ def _rebuild(context: Context, form: Form, operands: Iterator[Operand], roots: l
                 MaybeUnbound(next(operands), _rebuild(context, inner, operands, roots)) if inner else UNBOUND
             )
         case NumberForm():
-            return number(form.operand or next(operands), form.weak)
+            return from_parts(form.parts or [next(operands) for _ in part_types(form.type)], form.weak)
         case ArrayForm(root=None):
-            content = as_var(next(operands))
-            shape = tuple(common or size for common, size in zip(form.shape, shape_of(content), strict=True))
-            roots.append(Root(content, shape, form.ordered))
-            return dataclasses.replace(Array.of(roots[-1]), writable=form.writable)
+            contents = [as_var(next(operands)) for _ in part_types(form.element)]
+            shape = tuple(
+                common or size for common, size in zip(form.shape, shape_of(contents[0]), strict=True)
+            )
+            made = [Root(content, shape, form.ordered) for content in contents]
+            for new in made:
+                new.dense = form.dense
+            roots += made
+            return dataclasses.replace(Array.of(*made), writable=form.writable)
         case ArrayForm(root=Root() as root):
             return _view(context, form, root, operands)
         case TreeForm():
@@ -389,4 +406,4 @@ def _view(context: Context, form: ArrayForm, root: Root, operands: Iterator[Oper
     axes = (Index(1), *identity(len(shape)))
     rows = (steps[row : row + len(axes)] for row in range(0, len(steps), len(axes)))
     place = tuple(sum((step * axis for step, axis in zip(row, axes, strict=True)), ZERO) for row in rows)
-    return Array(root, tuple(shape), place, form.writable)
+    return Array(root, tuple(shape), place, form.writable, form.imaginary)

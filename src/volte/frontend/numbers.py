@@ -12,14 +12,19 @@ from volte.errors import CompileError
 from volte.frontend.context import Context
 from volte.frontend.values import (
     Array,
+    Complex,
     Number,
     Value,
+    from_parts,
     is_huge,
     is_number,
     is_weak,
     number,
     operand_of,
+    part_type,
+    parts_of,
     python_type,
+    require_real,
     type_of,
 )
 from volte.ir.builder import Builder
@@ -36,6 +41,8 @@ _EXACT = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mu
 
 def convert(context: Context, value: Value, type: Scalar) -> Operand:
     """A number as an operand of a ufunc of this type. Only Python integers are checked."""
+    require_real(type_of(value))
+    require_real(type)
     if not isinstance(value, Number):
         return constant(context.compute(type.dtype.type, value) if is_weak(value) else value, type)
     if value.weak and value.type is INT64 and type.is_integer:
@@ -43,12 +50,38 @@ def convert(context: Context, value: Value, type: Scalar) -> Operand:
     return context.builder.cast(value.operand, type)
 
 
-def store(context: Context, value: Value, type: Scalar) -> Operand:
+def promote(context: Context, value: Value, type: Scalar, weak: bool = False) -> Value:
+    """As `convert`, but complex numbers are taken, and the result is a value."""
+    if type_of(value).kind == "c":
+        return cast(context, value, type, weak)
+    return cast(context, number(convert(context, value, part_type(type))), type, weak)
+
+
+def cast(context: Context, value: Value, type: Scalar, weak: bool = False) -> Value:
+    """As `astype` converts a number or an operand. An imaginary part is dropped."""
+    builder, part = context.builder, part_type(type)
+    parts = [builder.cast(operand, part) for operand in parts_of(value)]
+    if type.kind == "c":
+        return from_parts([*parts, constant(0, part)][:2], weak)
+    return number(builder.apply("bitwise_or", parts[0], parts[-1]) if type is BOOL else parts[0], weak)
+
+
+def store(context: Context, value: Value, type: Scalar) -> Value:
     """A number as it is assigned to an element. Signed arrays take NumPy's scalars as they take Python's."""
-    if not isinstance(value, Number):
+    if not isinstance(value, Number | Complex):
         target = np.empty(1, type.dtype)
         context.compute(operator.setitem, target, 0, value)
-        return constant(target[0], type)
+        return target[0]
+    if isinstance(value, Complex) and type.kind not in "bc":
+        if value.weak:
+            context.fail(TypeError, f"a complex number cannot be converted to {type.dtype}")
+        value = Number(value.real, weak=False)
+    if isinstance(value, Complex) or type.kind == "c":
+        return cast(context, value, type)
+    return number(_store_real(context, value, type))
+
+
+def _store_real(context: Context, value: Number, type: Scalar) -> Operand:
     checked = type.is_integer and (value.weak or type.kind == "i") and value.type is not BOOL
     if not checked or np.can_cast(value.type.dtype, type.dtype):
         return context.builder.cast(value.operand, type)
@@ -81,6 +114,8 @@ def _check_float(context: Context, value: Operand, low: float, high: float) -> N
 
 def to_integer(context: Context, value: Value) -> Index:
     """`int(value)`."""
+    if isinstance(value, Complex):
+        value = store(context, value, FLOAT64)
     if not isinstance(value, Number):
         return as_index(convert(context, context.compute(int, value), INT64))
     if value.type.is_float:

@@ -16,23 +16,28 @@ from volte.errors import CompileError
 from volte.frontend import arrays, indexing, numbers, registry, ufuncs
 from volte.frontend.context import Context
 from volte.frontend.values import (
+    COMPLEX128,
     Array,
+    Complex,
     Container,
     Method,
     Number,
     Range,
     Value,
+    from_parts,
     is_huge,
     is_number,
     is_static,
     is_weak,
     number,
+    operand_of,
+    parts_of,
     python_type,
     sequence_items,
 )
 from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand
-from volte.ir.values import FALSE, TRUE
+from volte.ir.values import BOOL, FALSE, TRUE
 from volte.signature import MISSING, Source
 
 UFUNCS: dict[str, Any] = {
@@ -95,6 +100,11 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
                 return context.call(function, *others)
     if all(map(is_static, values)):
         return context.compute(getattr(operator, f"__{name}__"), *values)
+    if _is_for_python_complex(name, values):
+        if (function := registry.METHODS.get((complex, f"__{name}__"))) is None:
+            context.fail(TypeError, f"the operator `{name}` is not defined for complex numbers")
+        result = context.call(function, *(numbers.promote(context, value, COMPLEX128) for value in values))
+        return from_parts(parts_of(result), weak=True)
     if all(map(is_weak, values)) and name != "matmul":
         ufunc = UFUNCS[name].__name__
         if ufunc in ufuncs.MIRRORED:
@@ -113,6 +123,14 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
             else ufuncs.call(context, UFUNCS[name], values, {}, products)
         )
     return _operate_on_objects(context, name, values[0], values[-1])
+
+
+def _is_for_python_complex(name: str, values: Sequence[Value]) -> bool:
+    """A float64 is a Python float too, so a Python complex on its left takes it for one."""
+    kinds = list(map(python_type, values))
+    if kinds == [complex, np.float64]:
+        return (complex, f"__{name}__") in registry.METHODS
+    return complex in kinds and all(map(is_weak, values))
 
 
 def _operate_on_objects(context: Context, name: str, left: Value, right: Value) -> Value:
@@ -169,10 +187,12 @@ def operate_in_place(
 def truth(context: Context, value: Value) -> Operand:
     if isinstance(value, Number):
         return numbers.nonzero(context.builder, value.operand)
+    if isinstance(value, Complex):
+        return operand_of(numbers.cast(context, value, BOOL))
     if isinstance(value, Array):
         message = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
         arrays.check_equal(context, arrays.size_of(value), ONE, message)
-        return numbers.nonzero(context.builder, arrays.element(context, value, [ZERO] * len(value.shape)))
+        return truth(context, arrays.item(context, value, [ZERO] * len(value.shape)))
     if function := special_method(context, value, "__bool__") or special_method(context, value, "__len__"):
         return truth(context, context.call(function))
     if isinstance(value, Range) or python_type(value) in (list, dict):
@@ -186,8 +206,8 @@ def identical(left: Value, right: Value) -> bool:
     if python_type(left) is not python_type(right):
         return False
     if (
-        isinstance(left, Array | Number | tuple)
-        or isinstance(right, Number)
+        isinstance(left, Array | Number | Complex | tuple)
+        or isinstance(right, Number | Complex)
         or getattr(left, "frozen", False)
     ):
         raise CompileError(
@@ -256,14 +276,15 @@ def _number_at(context: Context, items: tuple[Value, ...], key: Number) -> Value
         context, numbers.to_index(context, key), Index(len(items)), "a sequence"
     )
     newest = max(
-        (var.order[0] for item in items if isinstance(item, Number) for var in item.operand.variables),
-        default=0,
+        (var.order[0] for item in items for part in parts_of(item) for var in part.variables), default=0
     )
     # The array is made outside the loops that do not change the items, or each look-up would make it again.
     later = (path.scope.parent for path in context.paths[1:] if path.start > newest)
     with context.builder.inside(next(later, None) or context.builder.current):
-        content = arrays.as_array(context, items).root.content
-    return number(context.builder.read(content, (position,)), is_weak(items[0]))
+        parts = arrays.as_array(context, items).parts
+    return from_parts(
+        [context.builder.read(part.root.content, (position,)) for part in parts], is_weak(items[0])
+    )
 
 
 def change(context: Context, container: Container, content: Any) -> None:
@@ -344,6 +365,11 @@ def _refuse_attribute(kind: type, name: str) -> NoReturn:
 
 
 def set_attribute(context: Context, target: Value, name: str, value: Value) -> None:
+    if isinstance(target, Array) and name in ("real", "imag"):
+        if name == "imag" and target.imaginary is None:
+            context.fail(TypeError, "array does not have imaginary part to set")
+        arrays.assign(context, target.parts[name == "imag"], value)
+        return
     if not isinstance(target, Container) or target.kind in (list, dict):
         raise CompileError(
             f"compiled code cannot set `{name}` on this {python_type(target).__name__}",

@@ -7,12 +7,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from volte.frontend.context import Context
-from volte.frontend.values import AXES, Array, Container, Number, Root, Value
+from volte.frontend.values import (
+    AXES,
+    Array,
+    Container,
+    Number,
+    Root,
+    Value,
+    from_parts,
+    part_type,
+    parts_of,
+    supported_type,
+)
 from volte.ir import nodes
 from volte.ir.index import ZERO, Index
 from volte.ir.types import ArrayType, RecordType, Shape, counter, fresh, shape_of, use
 from volte.ir.values import INT64, SIZE_RANGE, Var, scalar_type
 from volte.signature import (
+    COMPLEX_NUMBERS,
     PYTHON_NUMBERS,
     ArrayLeaf,
     Capture,
@@ -63,9 +75,7 @@ class Parameters:
             case NumberLeaf():
                 return Var(scalar_type(pattern.dtype))
             case ArrayLeaf(unit_strides=None):
-                return fresh(
-                    ArrayType(scalar_type(pattern.dtype), (ZERO,) * pattern.rank), range(pattern.rank)
-                )
+                return _memory(pattern, pattern.rank)
             case ArrayLeaf():
                 return Var(RecordType(2 + 2 * pattern.rank))
             case Node():
@@ -81,7 +91,8 @@ class Parameters:
             self._context.declare(var, None if pattern.dtype.kind == "f" else int(example))
             value: Value = Number(use(var), pattern.type in PYTHON_NUMBERS)
         elif pattern.unit_strides is None:
-            value = Array.of(self._root(pattern, var, self._sizes(var.sizes, example.shape)))
+            root = self._root(pattern, var, self._sizes(var.sizes[: pattern.rank], example.shape))
+            value = Array.of(root, root if pattern.part_axes else None)
         else:
             value = self._strided(pattern, pattern.unit_strides, example, var)
         self.leaves.append(value)
@@ -92,6 +103,8 @@ class Parameters:
         self._context.entry.ops.append(nodes.Unpack((record,), list(filter(None, variables))))
         _, examples = entries(example) or ((), ())
         children = list(map(self._value, pattern.children, examples, variables))
+        if pattern.type in COMPLEX_NUMBERS:
+            return from_parts([parts_of(child)[0] for child in children], pattern.type is complex)
         if issubclass(pattern.type, tuple):
             return assemble(pattern.type, pattern.keys, *children)
         container = Container(
@@ -113,7 +126,10 @@ class Parameters:
 
     def _root(self, pattern: ArrayLeaf, content: Var, shape: Shape) -> Root:
         self._context.declare(content)
-        root = Root(content, shape)
+        for size in pattern.part_axes:
+            self._context.declare(content.sizes[-1], size, is_size=True)
+            self._context.guard("equal", Index.of(content.sizes[-1]), Index(size))
+        root = Root(content, shape + tuple(map(Index, pattern.part_axes)))
         # It was there before any branch or loop, even if it is first read inside one.
         root.born, root.writable, root.leaf = -1, pattern.writable, len(self.leaves)
         self.roots[root] = content
@@ -124,7 +140,7 @@ class Parameters:
     ) -> Array:
         """A view of the flat span that holds it. Arrays that overlap are views of the same one."""
         context = self._context
-        span = fresh(ArrayType(scalar_type(pattern.dtype), (ZERO,)), (0,))
+        span = _memory(pattern, 1)
         offset, sizes = counter(), tuple(counter() for _ in unit_strides)
         strides = [Var(INT64, (-SIZE_RANGE[1], SIZE_RANGE[1])) for _ in unit_strides]
         context.entry.ops.append(nodes.Unpack((record,), (span, offset, *sizes, *strides)))
@@ -132,7 +148,7 @@ class Parameters:
             context.declare(var)
         root = self._shared.get(pattern.group) if pattern.group is not None else None
         if root is None:
-            root = self._root(pattern, span, shape_of(span))
+            root = self._root(pattern, span, shape_of(span)[:1])
             root.ordered, root.writable = False, True
             if pattern.group is not None:
                 self._shared[pattern.group] = root
@@ -142,7 +158,14 @@ class Parameters:
         place = sum(
             (step * Index.of(axis) for step, axis in zip(steps, AXES, strict=False)), Index.of(offset)
         )
-        return Array(root, self._sizes(sizes, example.shape), (place,), pattern.writable)
+        root.is_part = bool(pattern.part_axes)
+        shape = self._sizes(sizes, example.shape)
+        return Array(root, shape, (place,), pattern.writable, root if root.is_part else None)
+
+
+def _memory(pattern: ArrayLeaf, rank: int) -> Var:
+    rank += len(pattern.part_axes)
+    return fresh(ArrayType(part_type(supported_type(pattern.dtype)), (ZERO,) * rank), range(rank))
 
 
 def _specialised(pattern: Pattern, value: Any) -> Pattern:

@@ -13,6 +13,8 @@ Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 ELEMENTWISE: dict[Any, Callable[..., Any]] = {}
 """For ufuncs that are no scalar op of the IR: what to do with one set of elements, already converted."""
+COMPLEX: dict[Any, Callable[..., Any]] = {}
+"""The same, for any ufunc whose operands are complex."""
 METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 PROPERTIES: dict[tuple[type, str], Callable[..., Any]] = {}
 PURE: set[Any] = set()
@@ -50,6 +52,10 @@ def implements(*functions: Any) -> Callable[[Implementation], Implementation]:
 
 def elementwise(*ufuncs: Any) -> Callable[[Implementation], Implementation]:
     return _entering(ELEMENTWISE, ufuncs)
+
+
+def on_complex(*ufuncs: Any) -> Callable[[Implementation], Implementation]:
+    return _entering(COMPLEX, ufuncs)
 
 
 def method(kind: type, *names: str) -> Callable[[Implementation], Implementation]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from volte.frontend.parameters import Parameters
 from volte.frontend.values import (
     AXES,
     Array,
+    Complex,
     Container,
     Number,
     Root,
@@ -22,12 +25,14 @@ from volte.frontend.values import (
     integers,
     is_static,
     number,
+    parts_of,
     python_type,
     usable,
 )
-from volte.ir.index import ZERO, ravel
+from volte.ir.index import ONE, ZERO, Index, ravel
 from volte.ir.types import Operand
 from volte.signature import (
+    PARTS,
     ArrayLeaf,
     Call,
     Fixed,
@@ -49,7 +54,9 @@ class Results:
         self.leaves: list[Leaf] = []
         self._recipes: dict[Array | Root, Recipe] = {}
         found = dict.fromkeys(_arrays(result))
-        self._views = {array.root: [other for other in found if other.root is array.root] for array in found}
+        self._pairs = {part.root: array for array in found if array.imaginary for part in array.parts}
+        """For the roots of complex results, one of those results."""
+        self._views = collections.Counter(self._pairs.get(array.root, array).root for array in found)
         self.recipe = self._recipe(result)
 
     def _output(self, operand: Operand, leaf: Leaf) -> Output:
@@ -60,6 +67,9 @@ class Results:
     def _recipe(self, value: Value) -> Recipe:
         if isinstance(value, Number):
             return self._output(value.operand, NumberLeaf(python_type(value)))
+        if isinstance(value, Complex):
+            parts = tuple(self._recipe(number(part)) for part in parts_of(value))
+            return Call(functools.partial(assemble, python_type(value), PARTS), parts)
         if isinstance(value, Array):
             if value not in self._recipes:
                 self._recipes[value] = self._array(value)
@@ -79,47 +89,71 @@ class Results:
         )
 
     def _array(self, array: Array) -> Recipe:
-        context, root, leaves = self._context, array.root, self._parameters.leaves
+        root, leaves = array.root, self._parameters.leaves
         for leaf, value in enumerate(leaves):
             if value is array:
                 return Input(leaf)
-        shares = root.leaf is not None or len(self._views[root]) > 1
-        if shares and not array.whole and (view := self._view(array, self._whole(root))) is not None:
-            return view
-        if shares and array.whole:
-            return self._whole(root)
-        recipe: Recipe = self._output(
-            arrays.materialise(context, array), ArrayLeaf(array.element.dtype, len(array.shape))
-        )
+        owner = self._owner(array)
+        if root.leaf is not None or self._views[owner.root] > 1:
+            if owner.imaginary and not array.imaginary:
+                return self._part(array, owner)
+            if array.whole and (root.leaf is None or owner.whole):
+                return self._whole(owner)
+            if (view := self._view(array, owner)) is not None:
+                return view
+        recipe: Recipe = self._new(array)
         for other, same in root.links.items():
             if other.leaf is not None and same is not None and array.whole:
                 recipe = Call(_either, (self._recipe(number(same, weak=True)), Input(other.leaf), recipe))
         return recipe
 
-    def _whole(self, root: Root) -> Recipe:
-        if root.leaf is not None:
-            return Input(root.leaf)
-        if root not in self._recipes:
-            self._recipes[root] = self._output(
-                self._context.contents(root), ArrayLeaf(root.element.dtype, len(root.shape))
-            )
-        return self._recipes[root]
+    def _owner(self, array: Array) -> Array:
+        """The array that the caller has, or will get, for the memory of this one."""
+        if array.root.leaf is not None:
+            given: Array = self._parameters.leaves[array.root.leaf]
+            return given
+        known = self._pairs.get(array.root, array)
+        return Array.of(known.root, known.imaginary)
 
-    def _view(self, array: Array, base: Recipe) -> Recipe | None:
-        """The array as a NumPy view of its root, or of the caller's array that the root was made for."""
-        root, axes = array.root, AXES[: len(array.shape)]
-        address = ravel(array.place, root.shape)
+    def _part(self, array: Array, owner: Array) -> Recipe:
+        """The real or imaginary part of a view of a complex array."""
+        name = PARTS[array.root is not owner.root or array.place[len(owner.place) :] == (ONE,)]
+        place = array.place[: len(owner.place)]
+        if array.place[len(place) :] not in ((), (ZERO,), (ONE,)):
+            return self._new(array)
+        view = Array(owner.root, array.shape, place, array.writable, owner.imaginary)
+        return Call(operator.attrgetter(name), (self._array(view),))
+
+    def _new(self, array: Array) -> Output:
+        context, builder = self._context, self._context.builder
+        contents = [arrays.materialise(context, part) for part in array.parts]
+
+        def interleaved(*at: Index) -> Operand:
+            real, imaginary = (builder.read(content, at[:-1]) for content in contents)
+            return builder.select(builder.apply("equal", at[-1], ZERO), real, imaginary)
+
+        content = builder.map((*array.shape, Index(2)), interleaved) if array.imaginary else contents[0]
+        return self._output(content, ArrayLeaf(array.element.dtype, len(array.shape)))
+
+    def _whole(self, owner: Array) -> Recipe:
+        if owner.root.leaf is not None:
+            return Input(owner.root.leaf)
+        if owner.root not in self._recipes:
+            self._recipes[owner.root] = self._new(owner)
+        return self._recipes[owner.root]
+
+    def _view(self, array: Array, owner: Array) -> Recipe | None:
+        """The array as a NumPy view of its owner."""
+        axes = AXES[: len(array.shape)]
+        address = ravel(array.place, array.extents)
         strides = [address.slope(axis) for axis in axes]
         if any(stride is None or not stride.variables.isdisjoint(axes) for stride in strides):
             return None
         offset = address.substitute(dict.fromkeys(axes, ZERO))
-        if root.leaf is not None:
-            given = self._parameters.leaves[root.leaf]
-            offset -= ravel(given.at([ZERO] * len(given.shape)), root.shape)
+        offset -= ravel(owner.at([ZERO] * len(owner.shape)), owner.extents)
         layout = (number(offset, weak=True), integers(array.shape), integers(list(filter(None, strides))))
-        return Call(
-            _strided_view, (base, *map(self._recipe, layout), Fixed(bool(array.writable and root.writable)))
-        )
+        writable = Fixed(bool(array.writable and array.root.writable))
+        return Call(_strided_view, (self._whole(owner), *map(self._recipe, layout), writable))
 
 
 def _entries(value: Value) -> tuple[tuple[Any, ...], Sequence[Value]]:

@@ -18,10 +18,12 @@ from volte.frontend.values import (
     Array,
     Container,
     Value,
+    from_parts,
     is_number,
     is_static,
     is_weak,
     number,
+    parts_of,
     python_type,
     type_of,
     usable,
@@ -30,7 +32,7 @@ from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_var, fresh, is_array
 from volte.optimise.simplify import simplify_region
-from volte.signature import assemble, child_path
+from volte.signature import COMPLEX_NUMBERS, PARTS, assemble, child_path
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Tree:
     """A value without its numbers and arrays."""
 
     kind: type | None
-    """None for a leaf."""
+    """None for a leaf. A complex number or array is a node over its two parts."""
     keys: tuple[Any, ...] = ()
     children: tuple[Tree | Static, ...] = ()
     weak: bool = dataclasses.field(default=False, compare=False)
@@ -56,6 +58,11 @@ class Tree:
         if self.kind is None:
             operand = next(operands)
             return arrays.wrap(as_var(operand)) if is_array(operand) else number(operand, weak and self.weak)
+        if self.kind in COMPLEX_NUMBERS:
+            parts = [next(operands), next(operands)]
+            if is_array(parts[0]):
+                return arrays.wrap_parts(list(map(as_var, parts)))
+            return from_parts(parts, weak and self.kind is complex)
         children = [child.rebuild(operands, weak) for child in self.children]
         if issubclass(self.kind, tuple):
             return assemble(self.kind, self.keys, *children)
@@ -79,7 +86,14 @@ class Static:
 
 def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Static]:
     """The present contents of a value's numbers and arrays, in order."""
-    if isinstance(usable(value), Array):
+    if (isinstance(usable(value), Array) or is_number(value)) and type_of(value).kind == "c":
+        is_whole = isinstance(value, Array)
+        operands = (
+            [arrays.materialise(context, part) for part in value.parts] if is_whole else parts_of(value)
+        )
+        kind = value.element.dtype.type if is_whole else python_type(value)
+        return list(operands), Tree(kind, PARTS, (Tree(None, weak=kind is complex),) * 2)
+    if isinstance(value, Array):
         return [arrays.materialise(context, value)], Tree(None)
     if is_number(value):
         return [numbers.convert(context, value, type_of(value))], Tree(None, weak=is_weak(value))

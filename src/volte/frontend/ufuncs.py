@@ -29,7 +29,7 @@ from volte.ir.index import Index
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import OPERATIONS
 from volte.ir.types import Operand, Shape, constant, element_of, value_of
-from volte.ir.values import BOOL, TRUE, Scalar
+from volte.ir.values import BOOL, Scalar
 
 MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
@@ -104,18 +104,16 @@ def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...], dtype: Any) -> tuple[np.dty
 
 def _compares_integers(ufunc: np.ufunc, inputs: Sequence[Value]) -> bool:
     name = MIRRORED.get(ufunc.__name__, ufunc.__name__)
-    return name in numbers.COMPARISONS and not any(type_of(value).is_float for value in inputs)
+    return name in numbers.COMPARISONS and all(type_of(value).kind in "biu" for value in inputs)
 
 
 def _write(context: Context, out: Array, result: Value, where: Value) -> None:
-    result = (
-        result if isinstance(result, Array) else arrays.wrap(context.builder.full((), operand_of(result)))
-    )
+    result = result if isinstance(result, Array) else arrays.holding(context, result)
     message = "non-broadcastable output operand: shape {} does not fit into shape {}"
     arrays.check_broadcast(context, result.shape, out.shape, message)
     values = arrays.assigned_values(context, result, out.shape, out.element)
-    mask = (lambda _: TRUE) if where is True else arrays.assigned_values(context, where, out.shape, BOOL)
-    arrays.scatter(context, out, out.shape, lambda *at: (mask(at), values(at), at), unique=True)
+    mask = arrays.assigned_values(context, where, out.shape, BOOL)
+    arrays.scatter(context, out, out.shape, lambda *at: (operand_of(mask(at)), values(at), at), unique=True)
 
 
 class _Elementwise:
@@ -130,13 +128,13 @@ class _Elementwise:
         self.context = context
         self.ufunc = ufunc
         self.types = types
-        self.products = products if types[-1].is_float and any(products) else [False] * len(inputs)
+        self.products = products if types[0].is_float and any(products) else [False] * len(inputs)
         self.exact_comparison = _compares_integers(ufunc, inputs)
         # Numbers are converted once, outside the map, since that may raise.
         self.inputs = [
             value
             if isinstance(value, Array) or self.exact_comparison
-            else number(numbers.convert(context, value, type))
+            else numbers.promote(context, value, type)
             for value, type in zip(inputs, types, strict=False)
         ]
         self.shapes = [value.shape for value in inputs if isinstance(value, Array)]
@@ -146,7 +144,7 @@ class _Elementwise:
         if self.ufunc is np.power and self.types[-1].kind == "i":
             self._check_exponents()
         if not self.shape:
-            return number(self._element())
+            return self._element()
         return arrays.build(self.context, self.shape, self._element)
 
     def _check_exponents(self) -> None:
@@ -172,25 +170,33 @@ class _Elementwise:
         source = context.contents(value.root).definition if self.products[position] else None
         if (
             isinstance(source, nodes.Map)
+            and len(source.results) == 1
             and value.whole
             and context.builder.facts.same_shape(value.shape, self.shape)
         ):
             context.saw_disorder |= not value.root.ordered
-            (operand,) = Rewriter(context.builder).inline(source.body, indices)
+            (found,) = Rewriter(context.builder).inline(source.body, indices)
         else:
-            operand = arrays.element(context, value, indices)
-        return number(context.builder.cast(operand, self.types[position]))
+            found = arrays.item(context, value, indices)
+        return numbers.cast(context, found, self.types[position])
 
-    def _element(self, *at: Index) -> Operand:
-        context, builder, name = self.context, self.context.builder, self.ufunc.__name__
+    def _element(self, *at: Index) -> Value:
         values = [self._input(position, at) for position in range(len(self.inputs))]
-        if self.ufunc in registry.ELEMENTWISE:
-            result = context.call(registry.ELEMENTWISE[self.ufunc], *values)
-            return (
-                numbers.convert(context, result, self.types[-1])
-                if is_weak(result)
-                else builder.cast(operand_of(result), self.types[-1])
+        is_complex = any(type.kind == "c" for type in self.types)
+        function = (registry.COMPLEX if is_complex else registry.ELEMENTWISE).get(self.ufunc)
+        if function is not None:
+            result = self.context.call(function, *values)
+            return (numbers.promote if is_weak(result) else numbers.cast)(
+                self.context, result, self.types[-1]
             )
+        if is_complex:
+            raise CompileError(
+                f"`{self.ufunc.__name__}` of complex numbers is not supported", "work on `.real` and `.imag`"
+            )
+        return number(self._apply(values))
+
+    def _apply(self, values: list[Value]) -> Operand:
+        context, builder, name = self.context, self.context.builder, self.ufunc.__name__
         if name in MIRRORED:
             name, values = MIRRORED[name], values[::-1]
         if self.exact_comparison:

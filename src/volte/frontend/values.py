@@ -3,6 +3,9 @@
 A value that is known while compiling is simply itself: numbers, strings, functions, dtypes, slices, and
 tuples (whose items may be any values). The classes here stand for the rest. All that can change lives in
 `Cell`s, so that control flow can undo and merge changes without knowing what they mean.
+
+Complex types end in the front end. A complex number is two real operands, and a complex array two real views,
+its *parts*. Whatever asks for the one operand of a complex value is refused, so none is ever taken for real.
 """
 
 from __future__ import annotations
@@ -16,17 +19,31 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.ir.index import Index
+from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand, Shape, constant, counter, element_of, value_of
-from volte.ir.values import BOOL, FLOAT64, INT64, INT64_RANGE, Scalar, Var, now, scalar_type
-from volte.signature import DTYPES
+from volte.ir.values import BOOL, FLOAT32, FLOAT64, INT64, INT64_RANGE, Scalar, Var, now, scalar_type
+from volte.signature import COMPLEX_DTYPES, COMPLEX_NUMBERS, DTYPES
 
 Value = Any
 
 UNBOUND: Any = object()
 """The content of a variable that has not been assigned."""
 
-WEAK_TYPES: dict[type, Scalar] = {bool: BOOL, int: INT64, float: FLOAT64}
+
+class ComplexType(Scalar):
+    """An element type that the IR never sees."""
+
+    __slots__ = ("part",)
+
+    def __init__(self, part: Scalar) -> None:
+        super().__init__(np.result_type(part.dtype, 1j))
+        self.part = part
+
+
+COMPLEX_TYPES = {part: ComplexType(part) for part in (FLOAT32, FLOAT64)}
+COMPLEX128 = COMPLEX_TYPES[FLOAT64]
+
+WEAK_TYPES: dict[type, Scalar] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 _PYTHON_TYPES = {scalar: kind for kind, scalar in WEAK_TYPES.items()}
 
 AXES = tuple(counter() for _ in range(64))
@@ -54,10 +71,23 @@ class Number:
         return element_of(self.operand)
 
 
+@dataclass(frozen=True, slots=True)
+class Complex:
+    """A complex number that is known only at run time."""
+
+    real: Operand
+    imaginary: Operand
+    weak: bool
+
+    @property
+    def type(self) -> Scalar:
+        return COMPLEX_TYPES[element_of(self.real)]
+
+
 class Root(Cell):
     """The memory of an array. Its content is an IR array, which each write replaces."""
 
-    __slots__ = ("element", "leaf", "links", "ordered", "shape", "writable")
+    __slots__ = ("dense", "element", "is_part", "leaf", "links", "ordered", "shape", "writable")
 
     def __init__(self, content: Var, shape: Shape, ordered: bool = True) -> None:
         super().__init__(content)
@@ -65,6 +95,10 @@ class Root(Cell):
         self.shape = shape
         self.ordered = ordered or len(shape) < 2
         """Whether NumPy is sure to hold it in C order too."""
+        self.dense = True
+        """Whether NumPy is sure to hold it without gaps."""
+        self.is_part = False
+        """Whether it holds parts of complex numbers."""
         self.writable = True
         self.leaf: int | None = None
         """Its number among the function's leaves, if it is the caller's memory."""
@@ -82,18 +116,40 @@ class Array:
     """Where in the root the element at `AXES` lies."""
     writable: bool | None = True
     """None if that differs between paths. A writable view never shows one element twice."""
+    imaginary: Root | None = None
+    """For a complex array, the root that has the imaginary parts at the same place. If that is `root` itself,
+    as for the caller's arrays, its last axis tells the parts apart, and `place` leaves that axis out."""
 
     @staticmethod
-    def of(root: Root) -> Array:
-        return Array(root, root.shape, identity(len(root.shape)))
+    def of(root: Root, imaginary: Root | None = None) -> Array:
+        shape = root.shape[:-1] if imaginary is root else root.shape
+        if imaginary is not None:
+            root.is_part = imaginary.is_part = True
+        return Array(root, shape, identity(len(shape)), True, imaginary)
 
     @property
     def element(self) -> Scalar:
-        return self.root.element
+        return self.root.element if self.imaginary is None else COMPLEX_TYPES[self.root.element]
+
+    @property
+    def parts(self) -> tuple[Array, ...]:
+        """The real arrays that it consists of."""
+        if self.imaginary is None:
+            return (self,)
+        last = ((ZERO,), (ONE,)) if self.imaginary is self.root else ((), ())
+        return tuple(
+            Array(root, self.shape, self.place + index, self.writable)
+            for root, index in zip((self.root, self.imaginary), last, strict=True)
+        )
+
+    @property
+    def extents(self) -> Shape:
+        """The sizes of the axes that `place` indexes."""
+        return self.root.shape[: len(self.place)]
 
     @property
     def whole(self) -> bool:
-        return self.shape == self.root.shape and self.place == identity(len(self.shape))
+        return self.shape == self.extents and self.place == identity(len(self.shape))
 
     def at(self, indices: Sequence[Index]) -> Shape:
         values = dict(zip(AXES, indices, strict=False))
@@ -101,7 +157,7 @@ class Array:
 
     def view(self, shape: Sequence[Index], indices: Sequence[Index]) -> Array:
         """`indices` say, in terms of the new `AXES`, which of this array's elements is meant."""
-        return Array(self.root, tuple(shape), self.at(indices), self.writable)
+        return Array(self.root, tuple(shape), self.at(indices), self.writable, self.imaginary)
 
 
 class Container(Cell):
@@ -197,20 +253,51 @@ def number(operand: Operand, weak: bool = False) -> Value:
     return known if weak else element_of(operand).dtype.type(known)
 
 
+def from_parts(parts: Sequence[Operand], weak: bool = False) -> Value:
+    """The real or complex number with these operands."""
+    if len(parts) == 1:
+        return number(parts[0], weak)
+    value = Complex(parts[0], parts[1], weak)
+    known = [value_of(part) for part in parts]
+    return value if None in known else python_type(value)(complex(*known))
+
+
+def parts_of(value: Value) -> tuple[Operand, ...]:
+    """The operands of a number, which must not be huge. An operand stands for itself."""
+    if isinstance(value, Complex):
+        return value.real, value.imaginary
+    if type(value) in COMPLEX_NUMBERS:
+        return tuple(constant(part, part_type(type_of(value))) for part in (value.real, value.imag))
+    return (value,) if isinstance(value, Operand) else (operand_of(value),)
+
+
+def part_type(type: Scalar) -> Scalar:
+    return type.part if isinstance(type, ComplexType) else type
+
+
+def part_types(type: Scalar) -> tuple[Scalar, ...]:
+    return (type.part, type.part) if isinstance(type, ComplexType) else (type,)
+
+
+def require_real(type: Scalar) -> None:
+    if type.kind == "c":
+        raise CompileError("complex numbers are not supported here", "work on `.real` and `.imag`")
+
+
 def integers(indices: Sequence[Index]) -> tuple[Value, ...]:
     return tuple(number(index, weak=True) for index in indices)
 
 
 def is_number(value: Value) -> bool:
     return (
-        isinstance(value, Number)
+        isinstance(value, Number | Complex)
         or type(value) in WEAK_TYPES
-        or (isinstance(value, np.generic) and value.dtype in DTYPES)
+        or (isinstance(value, np.generic) and (value.dtype in DTYPES or value.dtype in COMPLEX_DTYPES))
     )
 
 
 def is_weak(value: Value) -> bool:
-    return value.weak if isinstance(value, Number) else type(value) in WEAK_TYPES
+    return value.weak if isinstance(value, Number | Complex) else type(value) in WEAK_TYPES
 
 
 def is_huge(value: Value) -> bool:
@@ -219,16 +306,19 @@ def is_huge(value: Value) -> bool:
 
 def type_of(value: Value) -> Scalar:
     """The element type of a number or an array."""
-    if isinstance(value, Number):
+    if isinstance(value, Number | Complex):
         return value.type
     if isinstance(value, Array):
         return value.element
-    return WEAK_TYPES.get(type(value)) or scalar_type(value.dtype)
+    return WEAK_TYPES.get(type(value)) or supported_type(value.dtype)
 
 
 def operand_of(value: Value) -> Operand:
     """A number in its own type. It must not be huge."""
-    return value.operand if isinstance(value, Number) else constant(value, type_of(value))
+    if isinstance(value, Number):
+        return value.operand
+    require_real(type_of(value))
+    return constant(value, type_of(value))
 
 
 def promotion_key(value: Value) -> Any:
@@ -240,7 +330,7 @@ def promotion_key(value: Value) -> Any:
 def python_type(value: Value) -> type:
     """What `type(value)` would be."""
     kind: type
-    if isinstance(value, Number):
+    if isinstance(value, Number | Complex):
         kind = _PYTHON_TYPES[value.type] if value.weak else value.type.dtype.type
     elif isinstance(value, Container):
         kind = value.kind
@@ -267,6 +357,8 @@ def sequence_items(value: Value) -> tuple[Value, ...] | None:
 
 
 def supported_type(dtype: np.dtype[Any]) -> Scalar:
+    if dtype in COMPLEX_DTYPES:
+        return COMPLEX_TYPES[FLOAT32 if dtype.itemsize == 8 else FLOAT64]
     if dtype not in DTYPES:
         raise CompileError(
             f"NumPy would compute this in {dtype}, which cannot be compiled",

@@ -4,6 +4,26 @@ Only `core` builds IR. Everything else is ordinary Python over it, and so gets f
 inverses like the user's own code. Importing the package registers it all with the front end.
 """
 
-from volte.library import creation, elementwise, layout, products, python, reductions, scalar_maths
+from volte.library import (
+    complex_maths,
+    complex_numbers,
+    creation,
+    elementwise,
+    layout,
+    products,
+    python,
+    reductions,
+    scalar_maths,
+)
 
-__all__ = ["creation", "elementwise", "layout", "products", "python", "reductions", "scalar_maths"]
+__all__ = [
+    "complex_maths",
+    "complex_numbers",
+    "creation",
+    "elementwise",
+    "layout",
+    "products",
+    "python",
+    "reductions",
+    "scalar_maths",
+]

@@ -13,26 +13,33 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, iteration, numbers, ufuncs
+from volte.frontend import arrays, indexing, iteration, masks, numbers, ufuncs
 from volte.frontend.context import Context
 from volte.frontend.values import (
+    COMPLEX128,
     Array,
     Primitive,
     Value,
+    from_parts,
     identity,
     integers,
     is_number,
+    is_static,
+    is_weak,
     number,
     operand_of,
+    parts_of,
     promotion_key,
+    require_real,
     sequence_items,
     supported_type,
     type_of,
 )
 from volte.ir.index import ONE, Index, product
 from volte.ir.table import REDUCTIONS as REDUCTIONS
-from volte.ir.types import Operand, Shape
-from volte.ir.values import BOOL, FLOAT64, SIZE_RANGE, TRUE, Scalar
+from volte.ir.table import neutral
+from volte.ir.types import Operand, Shape, element_of
+from volte.ir.values import BOOL, FLOAT64, SIZE_RANGE, TRUE, Scalar, Var
 
 
 def primitive(function: Callable[..., Value]) -> Callable[..., Any]:
@@ -47,10 +54,6 @@ def _type(context: Context, dtype: Value) -> Scalar:
     return supported_type(context.compute(np.dtype, dtype))
 
 
-def _scalar(context: Context, function: Value, at: Sequence[Index]) -> Operand:
-    return operand_of(context.call(function, *integers(at)))
-
-
 # Compile-time questions
 
 
@@ -58,6 +61,12 @@ def _scalar(context: Context, function: Value, at: Sequence[Index]) -> Operand:
 def static(context: Context, value: Value, role: str) -> Value:
     items = sequence_items(value)
     return context.static(value if items is None else items, role)
+
+
+@primitive
+def is_known(context: Context, value: Value) -> bool:
+    """Whether the value is a constant."""
+    return is_static(value)
 
 
 @primitive
@@ -211,13 +220,14 @@ def shape_of(context: Context, array: Value) -> tuple[Value, ...]:
 
 @primitive
 def empty(context: Context, shape: Value, dtype: Value) -> Array:
-    return arrays.wrap(context.builder.empty(_type(context, dtype), _indices(context, shape)))
+    return arrays.empty(context, _type(context, dtype), _indices(context, shape))
 
 
 @primitive
 def ordered_like(context: Context, new: Array, *originals: Array) -> Array:
     """A new array, which NumPy lays out as it does the originals; or in C order, if there are none."""
-    new.root.ordered = len(new.shape) < 2 or all(map(arrays.is_ordered, originals))
+    for half in new.parts:
+        half.root.ordered = len(new.shape) < 2 or all(map(arrays.is_ordered, originals))
     return new
 
 
@@ -230,21 +240,38 @@ def contiguous(context: Context, array: Array) -> Array:
 @primitive
 def build(context: Context, shape: Value, function: Value) -> Array:
     """The array whose elements are `function(*indices)`."""
-    return arrays.build(context, _indices(context, shape), lambda *at: _scalar(context, function, at))
+    return arrays.build(context, _indices(context, shape), lambda *at: context.call(function, *integers(at)))
 
 
 @primitive
 def fold(context: Context, operator: str, shape: Value, function: Value) -> Value:
     """`function(*indices)` over a box, combined by one of the IR's reductions."""
     extents = _indices(context, shape)
-    body = arrays.parallel_body(context, extents, lambda *at: (_scalar(context, function, at),))
+    body = arrays.parallel_body(context, extents, lambda *at: parts_of(context.call(function, *integers(at))))
+    if len(body.results) > 1 and operator != "add":
+        return _fold_in_turn(context, operator, extents, context.builder.emit_map(extents, body))
     operator = ufuncs.ON_BOOLS.get(operator, operator) if body.results[0].type is BOOL else operator
-    return number(context.builder.emit_reduce((operator,), extents, body)[0])
+    idle = [neutral(operator, element_of(value)) for value in body.results]
+    box, body = masks.spread(context, extents, body, idle)
+    return from_parts(context.builder.emit_reduce((operator,) * len(idle), box, body))
+
+
+def _fold_in_turn(context: Context, operator: str, extents: Shape, parts: Sequence[Var]) -> Value:
+    """Complex products and extremes mix the parts, which no reduction of the IR does."""
+    builder, start = context.builder, neutral(operator, element_of(parts[0]))
+
+    def over(at: Shape, total: Sequence[Operand]) -> Sequence[Operand]:
+        if len(at) < len(extents):
+            return builder.loop(extents[len(at)], total, lambda index, *inner: over((*at, index), inner))
+        value = from_parts([builder.read(part, at) for part in parts])
+        return parts_of(context.call(getattr(np, operator), from_parts(total), value))
+
+    return from_parts(over((), (start, builder.zeros_like(start) if operator == "multiply" else start)))
 
 
 @primitive
 def element(context: Context, array: Value, at: Value) -> Value:
-    return array if is_number(array) else number(arrays.element(context, array, _indices(context, at)))
+    return array if is_number(array) else arrays.item(context, array, _indices(context, at))
 
 
 @primitive
@@ -253,12 +280,12 @@ def stretched_element(context: Context, array: Value, shape: Value, at: Value) -
     if is_number(array):
         return array
     indices = arrays.stretched(context, array.shape, _indices(context, shape), _indices(context, at))
-    return number(arrays.element(context, array, indices))
+    return arrays.item(context, array, indices)
 
 
 @primitive
 def write(context: Context, array: Array, at: Value, value: Value) -> None:
-    arrays.write_element(context, array, _indices(context, at), operand_of(value))
+    arrays.write_element(context, array, _indices(context, at), value)
 
 
 @primitive
@@ -326,11 +353,19 @@ def scatter(
 ) -> None:
     """For each point of a box, `function(*point)` gives the indices in the array and the value to put there."""
 
-    def body(*point: Index) -> tuple[Operand, Operand, Shape]:
+    def body(*point: Index) -> tuple[Operand, Value, Shape]:
         at, value = context.call(function, *integers(point))
-        return TRUE, operand_of(value), _indices(context, at)
+        return TRUE, value, _indices(context, at)
 
     arrays.scatter(context, array, _indices(context, shape), body, operator)
+
+
+@primitive
+def nonzero(context: Context, mask: Array) -> tuple[Array, ...]:
+    """`np.nonzero` of a boolean array with axes. The lengths are known to equal that of `a[mask]`."""
+    return tuple(
+        arrays.wrap(arrays.copy(context, found)) for found in arrays.selected_positions(context, mask)
+    )
 
 
 @primitive
@@ -345,21 +380,43 @@ def combine_at(context: Context, operator: str, array: Array, key: Value, values
 @primitive
 def cast(context: Context, value: Value, dtype: Value) -> Value:
     """As `astype` converts."""
-    return number(
-        context.builder.cast(numbers.convert(context, value, type_of(value)), _type(context, dtype))
-    )
+    return numbers.cast(context, numbers.promote(context, value, type_of(value)), _type(context, dtype))
 
 
 @primitive
 def convert(context: Context, value: Value, dtype: Value) -> Value:
     """As assigning to an element converts."""
-    return number(numbers.store(context, value, _type(context, dtype)))
+    return numbers.store(context, value, _type(context, dtype))
 
 
 @primitive
 def apply(context: Context, name: str, *values: Value) -> Value:
-    """A scalar op of the IR, on numbers of one type."""
-    return number(context.builder.apply(name, *map(operand_of, values)))
+    """A scalar op of the IR, on numbers of one type. Complex ones get the ufunc of that name."""
+    if type_of(values[-1]).kind != "c":
+        return number(context.builder.apply(name, *map(operand_of, values)))
+    if name == "select":
+        pairs = zip(*map(parts_of, values[1:]), strict=True)
+        return from_parts([context.builder.select(operand_of(values[0]), *pair) for pair in pairs])
+    if name == "fma":
+        return context.call(np.add, context.call(np.multiply, *values[:2]), values[2])
+    if not isinstance(getattr(np, name, None), np.ufunc):
+        require_real(type_of(values[-1]))
+    return context.call(getattr(np, name), *values)
+
+
+@primitive
+def make_complex(context: Context, real: Value, imaginary: Value) -> Value:
+    """The NumPy complex number with these parts, at the precision of the first that is no Python number."""
+    type = type_of(imaginary if is_weak(real) else real)
+    return from_parts([numbers.convert(context, value, type) for value in (real, imaginary)])
+
+
+@primitive
+def part(context: Context, value: Value, position: int) -> Value:
+    """The real (0) or imaginary (1) part of a complex number, or a view of that of a complex array."""
+    if isinstance(value, Array):
+        return value.parts[position]
+    return number(parts_of(value)[position], is_weak(value))
 
 
 @primitive
@@ -368,7 +425,7 @@ def to_python(context: Context, value: Value) -> Value:
     type = type_of(value)
     if type.is_integer:
         return number(numbers.to_integer(context, value), weak=True)
-    return number(numbers.convert(context, value, FLOAT64 if type.is_float else type), weak=True)
+    return numbers.promote(context, value, {"f": FLOAT64, "c": COMPLEX128}.get(type.kind, type), weak=True)
 
 
 @primitive

@@ -10,7 +10,7 @@ import numpy as np
 from volte.frontend import registry
 from volte.frontend.registry import elementwise, implements, method
 from volte.library import core
-from volte.signature import DTYPES
+from volte.signature import COMPLEX_DTYPES, DTYPES
 
 
 def _choose(condition: Any, first: Any, second: Any) -> Any:
@@ -193,11 +193,11 @@ def _register_conversion(kind: Any) -> None:
     def convert(value: Any = 0, /) -> Any:
         if core.is_array(value) or core.is_sequence(value):
             return result(np.asarray(value, kind))
-        return core.convert(value, kind) if type(value) in (int, float) else core.cast(value, kind)
+        return core.convert(value, kind) if type(value) in (int, float, complex) else core.cast(value, kind)
 
     registry.FUNCTIONS[kind] = convert
     registry.PURE.add(kind)
 
 
-for _kind in {np.longlong, np.ulonglong, *(dtype.type for dtype in DTYPES)}:
+for _kind in {np.longlong, np.ulonglong, *(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)}:
     _register_conversion(_kind)

@@ -30,7 +30,9 @@ from volte.ir.index import ZERO, Index, maximum, minimum
 from volte.library import core
 from volte.library.core import primitive
 
-registry.PURE.update((abs, bool, divmod, float, int, len, max, min, pow, range, repr, round, slice, str))
+registry.PURE.update(
+    (abs, bool, complex, divmod, float, int, len, max, min, pow, range, repr, round, slice, str)
+)
 registry.PURE.update((np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast))
 
 
@@ -172,7 +174,7 @@ def single(context: Context, value: Value) -> Value:
 
 @implements(float)
 def float_(value: Any, /) -> Any:
-    return core.to_python(core.cast(single(value), np.float64))
+    return core.to_python(core.convert(single(value), np.float64))
 
 
 @implements(int)
@@ -201,7 +203,7 @@ def _better(context: Context, best: Value, other: Value, beats: str) -> Value:
     """One step of `min` or `max`. Numbers take their promoted type, as they would after a branch."""
     if is_static((best, other)):
         return other if context.compute(getattr(operator, beats), other, best) else best
-    if not (is_number(best) and is_number(other)):
+    if not all(is_number(value) and type_of(value).kind != "c" for value in (best, other)):
         wins = operators.truth(context, operators.operate(context, beats, (other, best)))
         return control.branch(context, wins, lambda: other, lambda: best)
     weak = python_type(best) in (bool, int, float) and python_type(other) in (bool, int, float)

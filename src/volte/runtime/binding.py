@@ -107,11 +107,18 @@ def parameter_block(leaves: Sequence[BoundLeaf], copies: dict[int, np.ndarray[An
         array = copies.get(number, value)
         start, size = array.ctypes.data, array.itemsize
         if leaf.unit_strides is None:
-            words = [start, *array.shape]
+            words = [start, *array.shape, *leaf.part_axes]
         else:
             low, high = byte_bounds(array) if leaf.group is None else spans[leaf.group]
             strides = (stride // size for stride in array.strides)
-            words = [low, (high - low) // size, (start - low) // size, *array.shape, *strides]
+            words = [
+                low,
+                (high - low) // size,
+                *leaf.part_axes,
+                (start - low) // size,
+                *array.shape,
+                *strides,
+            ]
         parts.append(struct.pack(f"{len(words)}q", *words))
     return b"".join(parts)
 

@@ -63,7 +63,7 @@ def make_plan(
 def slot_count(leaf: Leaf) -> int:
     if isinstance(leaf, NumberLeaf):
         return 1
-    return 1 + leaf.rank if leaf.unit_strides is None else 3 + 2 * leaf.rank
+    return len(leaf.part_axes) + (1 + leaf.rank if leaf.unit_strides is None else 3 + 2 * leaf.rank)
 
 
 def _raise_failure(sites: tuple[FailureSite, ...], address: int) -> NoReturn:
@@ -116,6 +116,7 @@ class _Planner:
             slot=slot,
             length=leaf.rank,
             item_size=leaf.dtype.itemsize,
+            is_complex=len(leaf.part_axes),
             unit_strides=sum(unit << axis for axis, unit in enumerate(leaf.unit_strides or ())),
         )
 
@@ -166,7 +167,9 @@ class _Planner:
     def attributes(self, node: Node) -> list[Step]:
         """A dataclass is matched by its `__dict__` if it has one, so that an added attribute is noticed."""
         kind: Any = node.type
-        if any(field.name not in node.keys for field in dataclasses.fields(kind)):
+        if dataclasses.is_dataclass(kind) and any(
+            field.name not in node.keys for field in dataclasses.fields(kind)
+        ):
             self.is_native = False
         if not kind.__dictoffset__:
             return [*map(self.attribute, node.keys, node.children)]

@@ -195,6 +195,8 @@ def match_array(step: Step, array: Array, frame: Frame) -> bool:
     for axis in range(rank):
         slots[1 + axis] = array.shape[axis]
         size *= array.shape[axis]
+    if step.is_complex:
+        slots[1 + rank] = 2
     keep_leaf(frame, array, array.data, array.data + size)
     return True
 
@@ -202,18 +204,21 @@ def match_array(step: Step, array: Array, frame: Frame) -> bool:
 def match_strides(step: Step, array: Array, slots: Words, frame: Frame) -> bool:
     below = 0
     above = 0
+    view = Words(slots.address + (2 + step.is_complex) * WORD)
     for axis in range(step.length):
         stride = array.strides[axis] // step.item_size
         if array.strides[axis] % step.item_size or (stride == 1) != (step.unit_strides >> axis) & 1:
             return False
-        slots[3 + axis] = array.shape[axis]
-        slots[3 + step.length + axis] = stride
+        view[1 + axis] = array.shape[axis]
+        view[1 + step.length + axis] = stride
         reach = (array.shape[axis] - 1) * stride
         below -= min(reach, 0)
         above += max(reach, 0)
     slots[0] = array.data - below * step.item_size
     slots[1] = below + above + 1
-    slots[2] = below
+    if step.is_complex:
+        slots[2] = 2
+    view[0] = below
     keep_leaf(frame, array, slots[0], slots[0] + slots[1] * step.item_size)
     return not step.is_written or axes_nest(array, step.length)
 

@@ -52,6 +52,7 @@ class Step(Record):
     slot: int
     """Where a leaf starts in its block."""
     item_size: int
+    is_complex: int
     flags_mask: int
     flags: int
     is_written: int

@@ -34,7 +34,7 @@ def _fold(operator: Any, a: Any, axis: Any, dtype: Any, keepdims: Any) -> Any:
 def _accumulator(a: Any, dtype: Any) -> Any:
     if dtype is not None:
         return dtype
-    return {"b": np.int64, "i": np.int64, "u": np.uint64, "f": a.dtype}[a.dtype.kind]
+    return {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
 
 
 def _count(a: Any, axis: Any) -> Any:

@@ -11,7 +11,7 @@ import volte as vt
 from volte.api.compiled import compiled
 from volte.ir.interpreter import interpret
 from volte.ir.verifier import verify
-from volte.lower.signatures import flatten_signature
+from volte.lowering.signatures import flatten_signature
 from volte.optimise.simplify import simplify
 from volte.runtime import binding, overlap
 

@@ -1,10 +1,48 @@
-"""The passes, in order."""
+"""The passes, in order. Each takes a function and gives one that means the same."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from volte.codegen.generate import generate
 from volte.codegen.kernel import Kernel, Target
 from volte.ir.nodes import Function
+from volte.lowering.buffers import place_buffers
+from volte.lowering.demote import demote
+from volte.lowering.independent import mark_independent_loops
+from volte.lowering.loops import lower_to_loops
+from volte.lowering.schedule import schedule_loops
+from volte.lowering.signatures import flatten_signature
+from volte.optimise.derivative_hints import simplify_for_running
+from volte.optimise.fuse import fuse
+from volte.optimise.overwrites import overwrites_to_maps, untangle_scatters
+
+Pass = Callable[[Function], Function]
+
+
+def passes(target: Target, exact: bool) -> dict[str, Pass]:
+    return {
+        "flatten": flatten_signature,
+        "simplify": simplify_for_running,
+        "overwrites": overwrites_to_maps,
+        "fuse": fuse,
+        "untangle": untangle_scatters,
+        "loops": partial(lower_to_loops, exact=exact),
+        "independence": partial(mark_independent_loops, exact=exact),
+        "demote": demote,
+        "buffers": place_buffers,
+        "schedule": partial(schedule_loops, vector_bytes=target.vector_bytes),
+    }
+
+
+def stages(function: Function, target: Target, exact: bool) -> Iterator[tuple[str, Function]]:
+    """The function after each pass, with the name of that pass."""
+    for name, run in passes(target, exact).items():
+        function = run(function)
+        yield name, function
 
 
 def compile_kernel(function: Function, target: Target, exact: bool) -> Kernel:
-    raise NotImplementedError
+    *_, (_, final) = stages(function, target, exact)
+    return generate(final, target)

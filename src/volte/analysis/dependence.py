@@ -66,11 +66,14 @@ def iterations_are_apart(loop: nodes.Loop, family: set[Var], facts: Facts) -> bo
         return False
     local = defined_within(loop.body)
     return all(
-        _apart_in_loop(loop, write, other, local, facts) for write, other in itertools.product(writes, distinct)
+        _apart_in_loop(loop, write, other, local, facts)
+        for write, other in itertools.product(writes, distinct)
     )
 
 
-def _apart_in_loop(loop: nodes.Loop, first: Access, second: Access, local: frozenset[Var], facts: Facts) -> bool:
+def _apart_in_loop(
+    loop: nodes.Loop, first: Access, second: Access, local: frozenset[Var], facts: Facts
+) -> bool:
     inner = local - {loop.index}
     for mine, theirs in zip(first.indices, second.indices, strict=True):
         slope = mine.slope(loop.index)

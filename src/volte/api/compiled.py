@@ -97,19 +97,18 @@ class Compiled(Dispatcher):
                 context, given[:positional], dict(zip(keywords, given[positional:], strict=True))
             )
 
-        with _compiling():
+        with compiling():
             return trace(self._name, entry, described, self._options, groups, earlier)
 
     def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
         traced = self._trace(arguments, groups, earlier)
-        with _compiling():
-            return Program(
-                pipeline.compile_kernel(traced.function, host_target(), traced.exact), traced.layout
-            )
+        with compiling():
+            kernel = pipeline.compile_kernel(traced.function, host_target(), traced.exact)
+        return Program(kernel, traced.layout, traced)
 
 
 @contextlib.contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """Each level of the user's nesting takes several of the compiler's frames."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + RECURSION_ALLOWANCE)

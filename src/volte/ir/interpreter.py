@@ -15,7 +15,7 @@ import numpy as np
 from volte.ir import nodes, table
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.types import Operand, element_of, open_axes
+from volte.ir.types import Operand, as_var, element_of, open_axes
 from volte.ir.values import INT64_RANGE, Var
 from volte.ir.verifier import MalformedIR
 
@@ -23,11 +23,12 @@ from volte.ir.verifier import MalformedIR
 def interpret(function: Function, arguments: Sequence[Any]) -> list[Any]:
     """Scalars are NumPy scalars, arrays are arrays, and records and stacks are tuples."""
     with np.errstate(all="ignore"):
-        return _Interpreter().region(function.body, arguments)
+        return _Interpreter(function.body.parameters).region(function.body, arguments)
 
 
 class _Interpreter:
-    def __init__(self) -> None:
+    def __init__(self, arguments: Sequence[Var]) -> None:
+        self._arguments = arguments
         self._values: dict[Var, Any] = {}
 
     def region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:
@@ -94,7 +95,9 @@ class _Interpreter:
                 operands[0][...] = operands[1]
                 return ()
             case nodes.Release():
-                del self._values[next(iter(op.uses))]
+                # An argument's memory stays, for its commit.
+                if (var := as_var(op.operands[0])) not in self._arguments:
+                    del self._values[var]
                 return ()
         raise NotImplementedError(type(op).__name__)
 

@@ -233,7 +233,12 @@ class Schedule:
     reductions: tuple[str | None, ...] | None = None
     """Present if the iterations are independent. Per carry: the operator that accumulates into that scalar,
     or None for an array, which is updated in place at cells that no other iteration touches."""
+    obstacle: str = ""
+    """Otherwise, why not, for `explain`."""
     lanes: int = 1
+    """How many iterations run at once, in vectors."""
+    tail_lanes: int = 1
+    """Likewise for those that are left over, under a mask."""
     threaded: bool = False
 
 

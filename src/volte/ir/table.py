@@ -131,5 +131,12 @@ def evaluate(name: str, operands: list[Any], result: Scalar) -> Any:
 
 def neutral(operator: str, type: Scalar) -> Operand:
     low, high = (-math.inf, math.inf) if type.is_float else type.range
-    values = {"multiply": 1, "minimum": high, "smaller": high, "maximum": low, "larger": low, "bitwise_and": -1}
+    values = {
+        "multiply": 1,
+        "minimum": high,
+        "smaller": high,
+        "maximum": low,
+        "larger": low,
+        "bitwise_and": -1,
+    }
     return constant(values.get(operator, 0), type)

@@ -156,7 +156,9 @@ def _meets_every_element(op: nodes.Map, site: _Site) -> bool:
     """Whether the site would make every check that the map makes."""
     if not all(isinstance(host, nodes.Parallel) for host, _ in site.path):
         return False
-    needed = [(index.atom, extent) for index, extent in zip(site.indices, op.extents, strict=True) if extent != 1]
+    needed = [
+        (index.atom, extent) for index, extent in zip(site.indices, op.extents, strict=True) if extent != 1
+    ]
     present = [axis for axis in site.space if axis[1] != 1]
     return len(needed) == len(present) and set(needed) == set(present)
 

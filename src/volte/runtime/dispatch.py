@@ -35,6 +35,8 @@ MOST_MISMATCHED_COMPILES = 3
 class Program:
     kernel: Kernel
     layout: Layout
+    source: Any = None
+    """What the kernel was made from, for those who inspect it."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,71 @@
+"""Asking about compiled code: what it is, what a call costs, and what the process has compiled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from volte import pipeline
+from volte.api.compiled import compiled, compiling
+from volte.frontend.trace import Traced
+from volte.ir.printer import text
+from volte.runtime import Measurement, Program, compiles, host_target, listing
+
+
+class Lowering:
+    """A function's code at each stage, for reading. The text may change between versions."""
+
+    def __init__(self, program: Program) -> None:
+        self._traced: Traced = program.source
+        self._kernel = program.kernel
+
+    @functools.cached_property
+    def ir(self) -> dict[str, str]:
+        """The IR after each pass, by the name of the pass."""
+        with compiling():
+            stages = pipeline.stages(self._traced.function, host_target(), self._traced.exact)
+            return {
+                name: text(function) for name, function in (("front end", self._traced.function), *stages)
+            }
+
+    @functools.cached_property
+    def _listing(self) -> tuple[str, str]:
+        return listing(self._kernel)
+
+    @property
+    def llvm(self) -> str:
+        """After LLVM's optimisations."""
+        return self._listing[0]
+
+    @property
+    def asm(self) -> str:
+        return self._listing[1]
+
+    @property
+    def ptx(self) -> str | None:
+        """None for a function that runs on the CPU."""
+        return None
+
+
+def lower(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Lowering:
+    """The code that `f` compiles to for these arguments. Nothing runs."""
+    return Lowering(compiled(f)._program(args, kwargs))
+
+
+def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Measurement:
+    """Run `f` once, and give its `result` with the `seconds`, `peak_bytes`, `allocations` and `threads` it took."""
+    return compiled(f)._measure(args, kwargs)
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    compiles: int
+    """Native compiles in this process."""
+    cache_hits: int
+    """Loads from the disk cache."""
+
+
+def stats() -> Statistics:
+    return Statistics(compiles(), cache_hits=0)

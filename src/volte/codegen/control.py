@@ -1,0 +1,160 @@
+"""Branches and loops. Where the lanes of a vector loop part ways, both ways run under masks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from volte.analysis.lanes import diverges, varying_variables
+from volte.codegen import operations
+from volte.codegen.emitter import Emitter, Lanes
+from volte.codegen.stacks import type_name
+from volte.codegen.text import Code, Value, Variable, element_name, literal, sequence, word
+from volte.ir import nodes
+from volte.ir.table import neutral
+from volte.ir.types import element_of, value_of
+from volte.ir.values import Scalar
+
+
+def _variables(code: Code, initial: Sequence[Value]) -> list[Variable]:
+    return [Variable(code, value) for value in initial]
+
+
+def _current(variables: Sequence[Variable]) -> list[Value]:
+    return [variable.get() for variable in variables]
+
+
+def _assign(code: Code, variables: Sequence[Variable], values: Sequence[Value], mask: Value | None) -> None:
+    """Arrays are never blended: all lanes write in place, so every way gives the same pointer."""
+    for variable, value in zip(variables, values, strict=True):
+        variable.set(value if mask is None or value.lanes == 1 else code.select(mask, value, variable.get()))
+
+
+def emit_branch(emitter: Emitter, op: nodes.Branch) -> None:
+    code, condition = emitter.code, emitter.operand(op.condition)
+    blanks = [Value(type_name(var.type), emitter.width_of(var), "zeroinitializer") for var in op.results]
+    results = _variables(code, blanks + [word(0) for var in op.results for _ in var.sizes])
+    if diverges(op, emitter.lanes.varying):
+        for arm, taken in zip(op.regions, (condition, code.binary("xor", condition, 1)), strict=True):
+            mask = emitter.within_mask(taken)
+            with (
+                code.when(code.any(mask) if arm.ops else literal(True, "i1")),
+                emitter.running(emitter.masked(mask)),
+            ):
+                emitter.run(arm)
+                _assign(code, results, emitter.parts(op.results, arm.results), mask)
+    else:
+        for side in code.either(condition):
+            arm = op.regions[0 if side else 1]
+            emitter.run(arm)
+            _assign(code, results, emitter.parts(op.results, arm.results), None)
+    emitter.bind(op.results, _current(results))
+
+
+def run_range(
+    emitter: Emitter, op: nodes.Loop, start: Value, stop: Value, initial: Sequence[Value]
+) -> list[Value]:
+    """Run the iterations from `start` up to `stop`, and give the last carries."""
+    if op.schedule.lanes > 1:
+        return _vector_loop(emitter, op, start, stop, initial)
+    if diverges(op, emitter.lanes.varying):
+        return _divergent_loop(emitter, op, stop, initial)
+    return _plain_loop(emitter, op, start, stop, initial)
+
+
+def _iterate(
+    emitter: Emitter, op: nodes.Loop, index: Value, carries: Sequence[Variable], mask: Value | None
+) -> None:
+    emitter.values[op.index] = index
+    emitter.bind(op.carries, _current(carries))
+    emitter.run(op.body)
+    _assign(emitter.code, carries, emitter.parts(op.carries, op.following), mask)
+
+
+def _plain_loop(
+    emitter: Emitter, op: nodes.Loop, start: Value, stop: Value, initial: Sequence[Value]
+) -> list[Value]:
+    code = emitter.code
+    carries = _variables(code, initial)
+    with code.counting(Variable(code, start), stop) as (index, after):
+        _iterate(emitter, op, index, carries, None)
+        if op.exits_early:
+            code.leave_unless(emitter.operand(op.proceed), after)
+    return _current(carries)
+
+
+def _divergent_loop(emitter: Emitter, op: nodes.Loop, stop: Value, initial: Sequence[Value]) -> list[Value]:
+    """It runs until the last lane is done."""
+    code = emitter.code
+    carries, counter = _variables(code, initial), Variable(code, word(0))
+    unfinished = Variable(code, emitter.within_mask(literal(True, "i1")))
+    with code.forever() as after:
+        index = counter.get()
+        mask = code.binary("and", unfinished.get(), code.binary("icmp slt", index, stop))
+        code.leave_unless(code.any(mask), after)
+        with emitter.running(emitter.masked(mask)):
+            _iterate(emitter, op, index, carries, mask)
+            unfinished.set(code.binary("and", mask, emitter.operand(op.proceed)))
+        counter.set(code.binary("add nsw", index, 1))
+    return _current(carries)
+
+
+def _vector_loop(
+    emitter: Emitter, op: nodes.Loop, start: Value, stop: Value, initial: Sequence[Value]
+) -> list[Value]:
+    """Whole vectors first, and then the rest, in narrower vectors under a mask or one by one."""
+    code, varying = emitter.code, varying_variables(op)
+    lanes, tail_lanes = op.schedule.lanes, op.schedule.tail_lanes
+    totals = Totals(code, op)
+    counter, carries = Variable(code, start), _variables(code, totals.starting(initial, lanes))
+    stop = code.intrinsic("smax", stop, start)
+    if op.count.interval[1] >= lanes:
+        with (
+            code.counting(counter, code.binary("sub nsw", stop, lanes - 1), lanes) as (index, _),
+            emitter.running(Lanes(lanes, op.index, varying)),
+        ):
+            _iterate(emitter, op, index, carries, None)
+    is_whole = op.count.value is not None and op.count.value % lanes == 0
+    if tail_lanes > 1 and not is_whole:
+        carries = _variables(code, totals.folded(_current(carries), tail_lanes))
+        with code.counting(counter, stop, tail_lanes) as (index, _):
+            left = code.convert("trunc", code.binary("sub", stop, index), "i32")
+            mask = code.binary("icmp slt", sequence(range(tail_lanes), "i32"), left)
+            with emitter.running(Lanes(tail_lanes, op.index, varying, mask)):
+                _iterate(emitter, op, index, carries, mask)
+    finals = totals.combined(initial, totals.folded(_current(carries), 1))
+    return finals if tail_lanes > 1 or is_whole else _plain_loop(emitter, op, counter.get(), stop, finals)
+
+
+class Totals:
+    """Splits the reductions of an independent loop into partial ones, and joins them. Arrays pass through."""
+
+    def __init__(self, code: Code, loop: nodes.Loop) -> None:
+        assert loop.schedule.reductions is not None
+        self._code = code
+        self.kinds: dict[int, tuple[str, Scalar]] = {
+            k: (operator, element_of(loop.carries[k]))
+            for k, operator in enumerate(loop.schedule.reductions)
+            if operator
+        }
+
+    def starting(self, initial: Sequence[Value], lanes: int) -> list[Value]:
+        values = list(initial)
+        for k, (operator, type) in self.kinds.items():
+            # Adding -0 changes nothing, not even the sign of a zero.
+            number = -0.0 if operator == "add" and type.is_float else value_of(neutral(operator, type))
+            values[k] = literal(number, element_name(type), lanes)
+        return values
+
+    def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
+        values = list(first)
+        for k, (operator, type) in self.kinds.items():
+            values[k] = operations.apply(self._code, operator, type, first[k], second[k])
+        return values
+
+    def folded(self, partial: Sequence[Value], lanes: int) -> list[Value]:
+        values = list(partial)
+        for k, (operator, type) in self.kinds.items():
+            while (half := values[k].lanes // 2) >= lanes:
+                halves = (self._code.shuffle(values[k], range(start, start + half)) for start in (0, half))
+                values[k] = operations.apply(self._code, operator, type, *halves)
+        return values

@@ -1,0 +1,124 @@
+"""Reads and writes of elements: one scalar, a dense vector, a strided one, or a gather or scatter."""
+
+from __future__ import annotations
+
+from volte.codegen.emitter import Emitter
+from volte.codegen.text import Value, literal, stored_name, word
+from volte.ir import nodes
+from volte.ir.index import Index
+from volte.ir.types import element_of, shape_of
+from volte.ir.values import BOOL
+from volte.lowering.schedule import WIDEST_SHUFFLED_STRIDE
+
+
+def emit_read(emitter: Emitter, op: nodes.Read) -> None:
+    code = emitter.code
+    value = _Access(emitter, op).load()
+    value = code.binary("icmp ne", value, 0) if op.result.type is BOOL else value
+    emitter.values[op.result] = code.splat(value, emitter.width_of(op.result))
+
+
+def emit_update(emitter: Emitter, op: nodes.Update) -> None:
+    value = emitter.operand(op.value)
+    _Access(emitter, op).store(emitter.code.convert("zext", value, "i8") if op.value.type is BOOL else value)
+    emitter.values[op.result] = emitter.values[op.array]
+
+
+class _Access:
+    def __init__(self, emitter: Emitter, op: nodes.Read | nodes.Update) -> None:
+        self._emitter = emitter
+        self._code = emitter.code
+        self._count, self._mask = emitter.lanes.count, emitter.lanes.mask
+        type = element_of(op.array)
+        self._element, self._alignment = stored_name(type), type.bits // 8
+        self._base = emitter.values[op.array]
+        self._address = emitter.unit.facts.address(op.indices, shape_of(op.array))
+        self._tag = emitter.unit.module.alias_tag(emitter.unit.buffers.pool(op.array))
+
+    def _place(self, address: Index) -> Value:
+        code = self._code
+        pointer = code.offset(self._base, self._element, self._emitter.first_lane(address - address.constant))
+        return code.offset(pointer, self._element, word(address.constant)) if address.constant else pointer
+
+    def _load(self, address: Index, lanes: int = 1, mask: Value | None = None) -> Value:
+        like, pointer = Value(self._element, lanes, "zeroinitializer"), self._place(address)
+        if mask is None:
+            return self._code.like(like, f"load {like.type}, {pointer}, align {self._alignment}{self._tag}")
+        return self._masked("load", like, like, pointer, mask)
+
+    def _store(self, address: Index, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self._code.line(f"store {value}, {self._place(address)}, align {self._alignment}{self._tag}")
+        else:
+            self._masked("store", None, value, self._place(address), mask)
+
+    def _masked(self, name: str, result: Value | None, value: Value, place: Value, mask: Value) -> Value:
+        operands = (place, mask, value) if result else (value, place, mask)
+        symbol = f"llvm.masked.{name}.{value.suffix}.{place.suffix}"
+        self._code.declare(symbol, result.type if result else "void", (operand.type for operand in operands))
+        aligned = f"{place.type} align {self._alignment} {place.text}"
+        return self._code.call(
+            symbol, result, *(aligned if operand is place else operand for operand in operands)
+        )
+
+    def _reversed(self, value: Value) -> Value:
+        return self._code.shuffle(value, range(self._count - 1, -1, -1))
+
+    def load(self) -> Value:
+        code, address, count, mask = self._code, self._address, self._count, self._mask
+        if not self._emitter.varies(address):
+            return self._load(address)
+        stride = self._emitter.stride(address)
+        if stride == 1:
+            return self._load(address, count, mask)
+        if stride == -1:
+            return self._reversed(self._load(address - (count - 1), count, mask and self._reversed(mask)))
+        if stride is not None and mask is None:
+            return self._strided(stride)
+        # Lanes that are off read element 0, which exists since some lane is on. A masked gather would branch.
+        steps = self._emitter.index(address)
+        steps = steps if mask is None else code.select(mask, steps, word(0))
+        like = Value(self._element, count, "poison")
+        return self._masked(
+            "gather", like, like, code.offset(self._base, self._element, steps), literal(1, "i1", count)
+        )
+
+    def _strided(self, stride: Index) -> Value:
+        code, address, count, step = self._code, self._address, self._count, stride.value
+        if step is not None and 0 < step <= WIDEST_SHUFFLED_STRIDE:
+            # The last load is moved back, so that it ends at the last element wanted.
+            span = step * (count - 1) + 1
+            starts = [min(piece * count, span - count) for piece in range(step)]
+            result = Value(self._element, count, "poison")
+            for start in starts:
+                piece = self._load(address + start, count)
+                picks = [
+                    count + lane * step - start if 0 <= lane * step - start < count else lane
+                    for lane in range(count)
+                ]
+                order = ", ".join(f"i32 {pick}" for pick in picks)
+                result = code.like(result, f"shufflevector {result}, {piece}, <{count} x i32> <{order}>")
+            return result
+        result = Value(self._element, count, "poison")
+        for lane in range(count):
+            result = code.like(
+                result, f"insertelement {result}, {self._load(address + stride * lane)}, i32 {lane}"
+            )
+        return result
+
+    def store(self, value: Value) -> None:
+        code, address, count, mask = self._code, self._address, self._count, self._mask
+        if value.lanes == 1 and not self._emitter.varies(address):
+            self._store(address, value)
+            return
+        value, stride = code.splat(value, count), self._emitter.stride(address)
+        if stride == 1:
+            self._store(address, value, mask)
+        elif stride == -1:
+            self._store(address - (count - 1), self._reversed(value), mask and self._reversed(mask))
+        elif stride is not None and mask is None:
+            for lane in range(count):
+                self._store(address + stride * lane, code.lane(value, word(lane)))
+        else:
+            places = code.offset(self._base, self._element, code.splat(self._emitter.index(address), count))
+            self._masked("scatter", None, value, places, mask or literal(1, "i1", count))

@@ -1,0 +1,152 @@
+"""The state of code generation within one function: what each variable is, and which lanes are running.
+
+Inside a vector loop a value is *uniform* (one scalar for all lanes) or *varying* (a vector). The loop's own
+index is held as the scalar of lane 0, so that an address with an even stride needs no vector at all.
+
+Invariant: code under a mask runs only if at least one lane is on. So a uniform access is always in bounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from volte.analysis.buffers import Buffers
+from volte.analysis.lanes import lane_stride
+from volte.codegen.text import Code, Module, Value, element_name, literal, sequence, word
+from volte.ir.facts import Facts
+from volte.ir.index import Atom, Index
+from volte.ir.nodes import Op, Region
+from volte.ir.types import Operand, open_axes, shape_of
+from volte.ir.values import Constant, Var
+
+Rule = Callable[["Emitter", Any], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """What all the native functions that are made from one IR function share."""
+
+    module: Module
+    symbol: str
+    rules: Mapping[type[Op], Rule]
+    facts: Facts
+    buffers: Buffers
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    count: int = 1
+    index: Var | None = None
+    varying: frozenset[Var] = frozenset()
+    mask: Value | None = None
+    """None while all are on."""
+
+
+class Emitter:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.code = Code(unit.module)
+        self.values: dict[Var, Value] = {}
+        self.lanes = Lanes()
+
+    def run(self, region: Region) -> None:
+        for op in region.ops:
+            self.unit.rules[type(op)](self, op)
+
+    @contextmanager
+    def running(self, lanes: Lanes) -> Iterator[None]:
+        outer, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = outer
+
+    def masked(self, mask: Value) -> Lanes:
+        return Lanes(self.lanes.count, self.lanes.index, self.lanes.varying, mask)
+
+    def within_mask(self, condition: Value) -> Value:
+        """The lanes that are on, and for which the condition holds."""
+        if self.lanes.mask is None:
+            return self.code.splat(condition, self.lanes.count)
+        return self.code.binary("and", self.lanes.mask, condition)
+
+    def varies(self, operand: Operand) -> bool:
+        return not self.lanes.varying.isdisjoint(operand.variables)
+
+    def width_of(self, var: Var) -> int:
+        return self.lanes.count if var in self.lanes.varying else 1
+
+    def operand(self, operand: Operand) -> Value:
+        if isinstance(operand, Constant):
+            return literal(operand.value, element_name(operand.type))
+        return self.index(operand) if isinstance(operand, Index) else self.values[operand]
+
+    def parts(self, variables: Sequence[Var], operands: Sequence[Operand]) -> list[Value]:
+        """The values that the variables, and then the sizes that they bring, get from these operands."""
+        sizes = [
+            shape_of(operand)[axis]
+            for var, operand in zip(variables, operands, strict=True)
+            for axis in open_axes(var)
+        ]
+        widths = [*map(self.width_of, variables), *(1 for _ in sizes)]
+        return list(map(self.code.splat, map(self.operand, (*operands, *sizes)), widths))
+
+    def bind(self, variables: Sequence[Var], parts: Sequence[Value]) -> None:
+        sizes = [size for var in variables for size in var.sizes]
+        self.values.update(zip((*variables, *sizes), parts, strict=True))
+
+    # Indices
+
+    def stride(self, index: Index) -> Index | None:
+        assert self.lanes.index is not None
+        return lane_stride(index, self.lanes.index, self.lanes.varying)
+
+    def index(self, index: Index) -> Value:
+        if not self.varies(index):
+            return self.first_lane(index)
+        code = self.code
+        if (known := code.recall((index, self.lanes.count))) is not None:
+            return known
+        if (stride := self.stride(index)) is None:
+            value = self._polynomial(index, self.index)
+        else:
+            steps = code.binary("mul", sequence(range(self.lanes.count), "i64"), self.first_lane(stride))
+            value = code.binary("add", self.first_lane(index), steps)
+        return code.remember((index, self.lanes.count), value)
+
+    def first_lane(self, index: Index) -> Value:
+        """Of an index that is uniform or has an even stride."""
+        if not index.terms:
+            return word(index.constant)
+        return self.code.recall(index) or self.code.remember(index, self._polynomial(index, self.first_lane))
+
+    def _polynomial(self, index: Index, evaluate: Callable[[Index], Value]) -> Value:
+        """Newest atom outermost, so that all that an inner loop does not change is one shared value."""
+        code = self.code
+        if index.constant:
+            return code.binary("add", evaluate(index - index.constant), index.constant)
+        if (atom := index.atom) is not None:
+            return self._atom(atom, evaluate)
+        coefficient, rest = index.split(index.newest)
+        term = evaluate(Index.of(index.newest))
+        term = term if coefficient == 1 else code.binary("mul", term, evaluate(coefficient))
+        return term if rest == 0 else code.binary("add", evaluate(rest), term)
+
+    def _atom(self, atom: Atom, evaluate: Callable[[Index], Value]) -> Value:
+        if isinstance(atom, Var):
+            return self.values[atom]
+        code, left, right = self.code, evaluate(atom.left), evaluate(atom.right)
+        if atom.kind != "floor_divide":
+            return code.intrinsic("smin" if atom.kind == "minimum" else "smax", left, right)
+        divisor = atom.right.value
+        if divisor is not None and divisor.bit_count() == 1:
+            return code.binary("ashr", left, divisor.bit_length() - 1)
+        safe = right if divisor else code.intrinsic("smax", right, word(1))
+        if atom.left.interval[0] >= 0:
+            quotient = code.binary("udiv", left, safe)
+        else:
+            # For a negative dividend, the floor is the complement of the complement's quotient.
+            sign = code.binary("ashr", left, 63)
+            quotient = code.binary("xor", code.binary("udiv", code.binary("xor", left, sign), safe), sign)
+        return quotient if divisor else code.select(code.binary("icmp eq", right, 0), word(0), quotient)

@@ -1,0 +1,117 @@
+"""Turns a write to all or most of an array into a map, where that lets it fuse or saves a pass.
+
+    %z = map %i < %n: 0.0                            %y = map %i < %n
+    %y = scatter over %z for %i < %n - 2               yield f(%i - 1) if 1 <= %i < %n - 1 else 0.0
+      yield f(%i) at %i + 1
+
+That pays when the array is itself a map. `untangle_scatters` runs after fusion, when it is known what a
+scatter reads: one that needs the old values of elements that it writes cannot work in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from volte.analysis.dependence import reads_ahead_of_writes
+from volte.ir import nodes
+from volte.ir.facts import Facts
+from volte.ir.index import ZERO, Index
+from volte.ir.nodes import Function, Op
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, Shape, shape_of
+from volte.ir.values import TRUE, Var
+from volte.optimise.simplify import rebuild
+
+WIDEST_MARGIN = 8
+"""How many elements a write may leave out at an edge, and still count as covering the array."""
+
+
+def overwrites_to_maps(function: Function) -> Function:
+    return rebuild(function, _Overwrites())
+
+
+def untangle_scatters(function: Function) -> Function:
+    return rebuild(function, _Untangler())
+
+
+def covered_from(op: nodes.Scatter, facts: Facts) -> Shape | None:
+    """Where the box starts that the scatter fills axis by axis, if it nearly covers the array."""
+    if len(op.extents) != len(op.indices):
+        return None
+    starts = []
+    for (var, extent), index, size in zip(op.space, op.indices, shape_of(op.array), strict=True):
+        start = index if extent == 1 else index - Index.of(var)
+        margin = facts.resolve(size - extent).value
+        if start.value is None or margin is None or margin > min(2 * WIDEST_MARGIN, size.interval[1] // 4):
+            return None
+        starts.append(start)
+    return tuple(starts)
+
+
+class _ToMap(Rewriter):
+    def _as_map(self, op: nodes.Scatter, starts: Shape) -> Var:
+        builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents)
+
+        def element(*place: Index) -> Operand:
+            point = [index - start for index, start in zip(place, starts, strict=True)]
+            inside = [builder.apply("less_equal", ZERO, index) for index in point]
+            inside += [
+                builder.apply("less", index, extent) for index, extent in zip(point, extents, strict=True)
+            ]
+
+            def old() -> tuple[Operand]:
+                return (builder.read(array, place),)
+
+            def new() -> tuple[Operand]:
+                enabled, value, *_ = self.inline(op.body, point)
+                value = value if op.operator is None else builder.apply(op.operator, *old(), value)
+                return (value if enabled == TRUE else builder.select(enabled, value, *old()),)
+
+            return builder.branch(builder.all(inside), new, old)[0]
+
+        return builder.map(shape_of(array), element)
+
+
+class _Overwrites(_ToMap):
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Scatter):
+            array = self.operand(op.array)
+            is_temporary = isinstance(array, Var) and isinstance(array.definition, nodes.Map | nodes.Empty)
+            if is_temporary and (starts := covered_from(op, self.builder.facts)) is not None:
+                return (self._as_map(op, starts),)
+        return super().rewrite(op)
+
+
+class _Untangler(_ToMap):
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if not isinstance(op, nodes.Scatter) or op.array not in op.body.free:
+            return super().rewrite(op)
+        builder = self.builder
+        # Proofs need the new variables, which the facts speak of.
+        with builder.inside(builder.scope()) as trial:
+            super().rewrite(op)
+        new = trial.ops[-1] if trial.ops else None
+        if not isinstance(new, nodes.Scatter) or reads_ahead_of_writes(new, builder.facts):
+            return super().rewrite(op)
+        if (starts := covered_from(new, builder.facts)) is not None:
+            return (self._as_map(op, starts),)
+        return (self._through_temporaries(new),)
+
+    def _through_temporaries(self, op: nodes.Scatter) -> Var:
+        """First compute whatever the body computes, and only then write."""
+        builder = self.builder
+        computed = op.body.defined.difference(op.body.parameters)
+        stored = [result for result in op.body.results if not computed.isdisjoint(result.variables)]
+        body = nodes.Region(op.body.parameters, op.body.ops, tuple(stored))
+        arrays = dict(zip(stored, builder.emit_map(op.extents, body), strict=True))
+
+        def write(*point: Index) -> list[Operand]:
+            rewriter = Rewriter(builder)
+            rewriter.bind(op.body.parameters, point)
+            return [
+                builder.read(arrays[result], point) if result in arrays else rewriter.operand(result)
+                for result in op.body.results
+            ]
+
+        region = builder.parallel_body(op.extents, write)
+        return builder.emit_scatter(op.array, op.extents, region, op.operator, op.unique)

@@ -1,0 +1,110 @@
+"""Derivatives of the factorisations, also where their steps branch or their factors are not unique."""
+
+import numpy as np
+import pytest
+import scipy.linalg as sl
+from derivative_checks import Reverse, check_derivatives, check_second_derivatives
+from numerical import cases
+from numpy import linalg as la
+from support import interpreted, normal, traced
+
+import volte as vt
+from volte.ir import nodes
+from volte.library.linalg import matrices
+
+A, TALL = normal(3, 3), normal(3, 2)
+HOLLOW = np.array([[0.0, 2, 0], [0, 0, 3], [5, 0, 0]])
+DIAGONAL = np.diag([3.0, 1, 2])
+
+
+@pytest.fixture(params=["straight-line", "blocked"])
+def either_method(request, monkeypatch):
+    if request.param == "blocked":
+        monkeypatch.setattr(matrices, "SMALL", 0)
+
+
+def mixed(a):
+    """A complex matrix that depends on every entry."""
+    return a + 1j * a[::-1] ** 2
+
+
+def projector(vectors):
+    return (vectors @ np.conjugate(vectors).T).real
+
+
+def rebuilt(a, full=False):
+    u, s, vh = la.svd(a, full)
+    return (u[:, : len(s)] * np.sin(s) @ vh[: len(s)]).real
+
+
+def matrix_sine(a):
+    values, vectors = la.eigh(a)
+    return (vectors * np.sin(values) @ np.conjugate(vectors).T).real
+
+
+@cases(
+    (lambda a: la.inv(a), HOLLOW),
+    (lambda a: la.solve(a, a[0] ** 2), A),
+    (lambda a: la.det(a), HOLLOW),
+    (lambda a: la.det(a), A * [0, 1, 1]),
+    (lambda a: la.det(a), np.zeros((2, 2))),
+    (lambda a: la.det(a), normal(2, 2, 2)),
+    (lambda a: la.det(mixed(a)).imag, A),
+    (lambda a: la.slogdet(a)[1], A),
+    (lambda a: la.cholesky(a), A @ A.T),
+    (lambda a: la.cholesky(mixed(a) + 9 * np.eye(3)).imag, A),
+    (lambda a: sl.solve_triangular(a, a, 1, True), A),
+    (lambda a: sl.solve_triangular(a, a, unit_diagonal=True), A),
+    (lambda a: sl.expm(3 * a), A),
+)
+def test_direct_methods(case, either_method):
+    check_derivatives(*case)
+
+
+@cases(
+    (lambda a: la.qr(a)[0], TALL),
+    (lambda a: la.qr(a, "complete")[0], TALL),
+    (lambda a: la.qr(a)[1] ** 2, DIAGONAL),
+    (lambda a: la.eigvalsh(a), DIAGONAL),
+    (lambda a: matrix_sine(a), A),
+    (lambda a: matrix_sine(a), DIAGONAL),
+    (lambda a: matrix_sine(mixed(a)), A),
+    (lambda a: projector(la.eigh(a)[1][:, 2:]), np.diag([1.0, 1, 2])),
+    (lambda a: np.sum(la.eigvalsh(a) ** 2), np.eye(3)),
+    (lambda a: rebuilt(a), DIAGONAL),
+    (lambda a: rebuilt(a), TALL),
+    (lambda a: rebuilt(mixed(a), True), TALL.T.copy()),
+    (lambda a: projector(la.svd(a)[0][:, 2:]), TALL),
+    (lambda a: la.norm(a, "nuc"), np.eye(3)),
+    (lambda a: la.pinv(a), np.eye(3, 2)),
+    (lambda a: la.pinv(a[:, :1] * a[:1], 1e-10), A),
+    (lambda a: la.lstsq(a, a[:, 0] ** 2)[0], TALL),
+    (lambda a: la.lstsq(a, a[:, 0] ** 2)[1], TALL),
+    (lambda a: la.norm(a, 3, axis=0), A),
+)
+def test_orthogonal_factors(case):
+    check_derivatives(*case)
+
+
+@cases(
+    (lambda a: la.slogdet(a)[1], normal(2, 2)),
+    (lambda a: la.cholesky(a), DIAGONAL),
+)
+def test_second_derivatives_of_direct_methods(case, either_method):
+    check_second_derivatives(*case)
+
+
+@cases((lambda a: matrix_sine(a), A), (lambda a: rebuilt(a), TALL), (lambda a: la.pinv(a), TALL))
+def test_second_derivatives_of_iterative_methods(case):
+    check_second_derivatives(*case)
+
+
+@pytest.mark.parametrize("norm", [lambda x: la.norm(x), lambda x: la.norm(x, 1), lambda x: la.norm(x, 3)])
+def test_norms_have_slope_zero_at_the_origin(norm):
+    np.testing.assert_array_equal(interpreted(vt.grad(norm))(np.zeros(3)), 0)
+
+
+@pytest.mark.parametrize("function", [la.inv, la.cholesky, matrix_sine])
+def test_first_derivatives_keep_no_tape(function):
+    code = traced(Reverse(lambda a: function(a)), normal(7, 7), normal(7, 7))
+    assert not any(isinstance(op, nodes.Push) for op in code.body.walk())

@@ -1,4 +1,4 @@
-"""Rearranging elements: views, joining, padding, and the positions that a mask selects."""
+"""Views: the same elements along other axes, in another shape or in another direction."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from volte.frontend.registry import attribute, implements, method
 from volte.library import core
+from volte.library.common import along, as_tuple, at_least, flag, require_option, unwrapped
 
 
 @implements(np.transpose, np.permute_dims)
@@ -21,7 +22,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
 
 @attribute(np.ndarray, "T")
 @method(np.ndarray, "transpose")
-def transpose_method(a: Any, *axes: Any) -> Any:
+def transpose_(a: Any, *axes: Any) -> Any:
     if not core.is_array(a):
         return a
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
@@ -34,6 +35,14 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
     return transpose(a, core.replaced(core.replaced(tuple(range(np.ndim(a))), first, second), second, first))
 
 
+@implements(np.matrix_transpose)
+@attribute(np.ndarray, "mT")
+def matrix_transpose(x: Any, /) -> Any:
+    if np.ndim(x) < 2:
+        raise ValueError("matrix transpose with ndim < 2 is undefined")
+    return swapaxes(x, -1, -2)
+
+
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     moved, places = core.axes(source, np.ndim(a)), core.axes(destination, np.ndim(a))
@@ -42,25 +51,42 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return transpose(a, core.interleave(core.others(moved, np.ndim(a)), moved, places))
 
 
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    axis, start = core.axis(axis, a.ndim), core.static(start, "`start`")
+    place = start if start == a.ndim else core.axis(start, a.ndim)
+    return moveaxis(a, axis, place - 1 if axis < place else place)
+
+
+def _is_fortran(a: Any, order: Any) -> Any:
+    require_option(order, ("C", "F", "A", "K", None), "order")
+    if order in ("A", "K") and np.ndim(a) > 1:
+        core.refuse(f"`order={order!r}` depends on how the array lies in memory", 'use "C" or "F"')
+    return order == "F"
+
+
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any) -> Any:
-    return core.reshape(np.asarray(a), shape)
+def reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
+    if _is_fortran(a, order):
+        return core.reshape(transpose(a), as_tuple(shape)[::-1]).T
+    return core.reshape(np.asarray(a), unwrapped(shape))
 
 
 @method(np.ndarray, "reshape")
-def reshape_method(a: Any, *shape: Any) -> Any:
-    return reshape(a, shape[0] if len(shape) == 1 else shape)
+def reshape_(a: Any, *shape: Any, order: Any = "C") -> Any:
+    return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
 @implements(np.ravel)
 @method(np.ndarray, "ravel")
-def ravel(a: Any) -> Any:
-    return core.reshape(core.contiguous(np.asarray(a)), (np.size(a),))
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = transpose(a) if _is_fortran(a, order) else np.asarray(a)
+    return core.reshape(core.contiguous(a), (a.size,))
 
 
 @method(np.ndarray, "flatten")
-def flatten(a: Any) -> Any:
-    return ravel(np.asarray(a).copy())
+def flatten(a: Any, order: Any = "C") -> Any:
+    return ravel((transpose(a) if _is_fortran(a, order) else np.asarray(a)).copy())
 
 
 @implements(np.expand_dims)
@@ -88,9 +114,48 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     return core.view(a, shape, lambda *at: core.interleave(at, (0,) * len(removed), removed))
 
 
+def _with_axes(arrays: Any, added: Any) -> Any:
+    """`added[rank]` are the new axes of an array of that rank."""
+    views = [expand_dims(a, added[np.ndim(a)]) if np.ndim(a) < len(added) else np.asarray(a) for a in arrays]
+    return views[0] if len(views) == 1 else tuple(views)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: Any) -> Any:
+    return _with_axes(arys, (0,))
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: Any) -> Any:
+    return _with_axes(arys, ((0, 1), 0))
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arys: Any) -> Any:
+    return _with_axes(arys, ((0, 1, 2), (0, 2), 2))
+
+
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
     return core.broadcast_to(np.asarray(array), core.new_shape(shape))
+
+
+@implements(np.broadcast_shapes)
+def broadcast_shapes(*args: Any) -> Any:
+    return core.broadcast_shapes(*[core.new_shape(shape) for shape in args])
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> Any:
+    shape = core.broadcast_shapes(*[np.shape(a) for a in args])
+
+    def stretch(a: Any) -> Any:
+        fits = a.ndim == len(shape)
+        for size, wanted in zip(a.shape, shape, strict=False):
+            fits = fits and core.holds(size - wanted) and core.holds(wanted - size)
+        return a if fits else core.broadcast_to(a, shape)
+
+    return tuple([stretch(np.asarray(a)) for a in args])
 
 
 @implements(np.flip)
@@ -99,169 +164,115 @@ def flip(m: Any, axis: Any = None) -> Any:
     return np.asarray(m)[tuple([slice(None, None, -1 if k in flipped else 1) for k in range(np.ndim(m))])]
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
-    parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
-    if not parts:
-        raise ValueError("need at least one array to concatenate")
-    first = parts[0]
-    if first.ndim == 0 or any([part.ndim != first.ndim for part in parts]):  # noqa: C419
-        raise ValueError("all the input arrays must have the same number of dimensions, and at least one")
-    axis = core.axis(0 if axis is None else axis, first.ndim)
-    for part in parts[1:]:
-        for k in core.others((axis,), first.ndim):
-            core.same_size(
-                first.shape[k], part.shape[k], "the input arrays differ along another axis: sizes {} and {}"
-            )
-    natural = np.result_type(*parts)
-    if dtype is not None and not np.can_cast(natural, dtype, "same_kind"):
-        raise TypeError("Cannot cast the arrays according to the rule 'same_kind'")
-    length = sum(part.shape[axis] for part in parts)
-    joined = core.ordered_like(
-        core.empty(core.replaced(first.shape, axis, length), natural if dtype is None else dtype), *parts
-    )
-    start = 0
-    for part in parts:
-        core.window(joined, axis, start, part.shape[axis])[...] = part
-        start += part.shape[axis]
-    return joined
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
 
 
-@implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    return concatenate(
-        [expand_dims(part, core.axis(axis, np.ndim(part) + 1)) for part in arrays], axis, dtype=dtype
-    )
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
 
 
-@implements(np.atleast_1d)
-def atleast_1d(a: Any, /) -> Any:
-    return np.asarray(a)[None] if np.ndim(a) == 0 else np.asarray(a)
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    first, second = core.axes(axes, np.ndim(m))
+    turns = core.static(k % 4, "`k`")
+    flipped = flip(m, ((), (second,), (first, second), (first,))[turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
-@implements(np.atleast_2d)
-def atleast_2d(a: Any, /) -> Any:
-    return atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
-
-
-@implements(np.vstack)
-def vstack(tup: Any) -> Any:
-    return concatenate([atleast_2d(part) for part in tup])
-
-
-@implements(np.hstack)
-def hstack(tup: Any) -> Any:
-    parts = [atleast_1d(part) for part in tup]
-    return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1)
-
-
-@implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    a = np.asarray(a)
-    if axis is None:
-        return roll(a.ravel(), shift, 0).reshape(a.shape)
-    shifts = tuple(shift) if np.ndim(shift) else (shift,)
-    axes = tuple(axis) if core.is_sequence(axis) else (axis,)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise ValueError("shape mismatch: `shift` and `axis` cannot be broadcast together")
-    for k in range(max(len(shifts), len(axes))):
-        a = _roll_axis(a, core.index(shifts[k % len(shifts)]), core.axis(axes[k % len(axes)], a.ndim))
-    return a
-
-
-def _roll_axis(a: Any, shift: Any, axis: Any) -> Any:
-    size = a.shape[axis]
-    if core.holds(shift) and core.holds(size - shift):
-        ahead = shift
-    elif core.holds(-shift) and core.holds(size + shift):
-        ahead = size + shift
-    else:
-        ahead = shift % max(size, 1)
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x, window = np.asarray(x), core.new_shape(window_shape)
+    axes = tuple(range(x.ndim)) if axis is None else [core.axis(k, x.ndim) for k in as_tuple(axis)]
+    if len(axes) != len(window):
+        raise ValueError("window_shape must have one length for each axis")
+    shape = x.shape
+    for k, length in zip(axes, window, strict=True):
+        if not at_least(shape[k], length):
+            raise ValueError("window shape cannot be larger than input array shape")
+        shape = core.replaced(shape, k, shape[k] - length + 1)
 
     def source(*at: Any) -> Any:
-        return core.element(a, core.replaced(at, axis, at[axis] - ahead + (size if at[axis] < ahead else 0)))
+        place = at[: x.ndim]
+        for k, offset in zip(axes, at[x.ndim :], strict=True):
+            place = core.replaced(place, k, place[k] + offset)
+        return place
 
-    return core.build(a.shape, source)
-
-
-@implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    a = np.asarray(array)
-    if mode not in ("constant", "edge", "wrap") or np.ndim(constant_values):
-        core.refuse(
-            "this form of `pad` is not supported",
-            'use the modes "constant" (with one value), "edge" or "wrap"',
-        )
-    widths = [core.new_shape(pair) for pair in _pairs(pad_width, a.ndim)]
-    shape = tuple([size + before + after for size, (before, after) in zip(a.shape, widths, strict=True)])
-    if mode == "constant":
-        padded = inside = np.full_like(a, constant_values, shape=shape)
-        for k in range(a.ndim):
-            inside = core.window(inside, k, widths[k][0], a.shape[k])
-        inside[...] = a
-        return padded
-    for size, wanted in zip(a.shape, shape, strict=True):
-        if not core.holds(size - 1) and size == 0 and wanted > 0:
-            raise ValueError("can't extend an empty axis using modes other than 'constant'")
-
-    def position(index: Any, size: Any) -> Any:
-        return min(max(index, 0), size - 1) if mode == "edge" else core.apply("remainder", index, size)
-
-    return core.build(
-        shape,
-        lambda *at: core.element(a, [position(at[k] - widths[k][0], a.shape[k]) for k in range(a.ndim)]),
-    )
+    return core.view(x, shape + window, source, False)
 
 
-def _pairs(widths: Any, rank: Any) -> Any:
-    """One `(before, after)` for each axis."""
-    rows = tuple(widths) if np.ndim(widths) == 2 else (tuple(widths),) if np.ndim(widths) else ((widths,),)
-    if len(rows) not in (1, rank) or len(rows[0]) not in (1, 2):
-        raise ValueError("the pad widths cannot be broadcast to one pair for each axis")
-    return [(rows[k % len(rows)][0], rows[k % len(rows)][-1]) for k in range(rank)]
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    ary = np.asarray(ary)
+    axis = core.axis(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        cuts = (None, *indices_or_sections, None)
+        return [ary[along(axis, slice(cuts[k], cuts[k + 1]))] for k in range(len(cuts) - 1)]
+    count = int(core.static(indices_or_sections, "the number of sections"))
+    if count <= 0:
+        raise ValueError("number sections must be larger than 0.")
+    length, longer = divmod(ary.shape[axis], count)
+    starts = [k * length + min(k, longer) for k in range(count + 1)]
+    return [core.window(ary, axis, starts[k], starts[k + 1] - starts[k]) for k in range(count)]
 
 
-@implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if np.ndim(indices_or_sections) == 0:
+        count = core.static(indices_or_sections, "the number of sections")
+        core.same_size(np.shape(ary)[axis] % count, 0, "array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+def _split_of_rank(ary: Any, indices_or_sections: Any, axis: Any, rank: Any) -> Any:
+    if np.ndim(ary) < rank:
+        raise ValueError(f"this split only works on arrays of {rank} or more dimensions")
+    return split(ary, indices_or_sections, axis)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split_of_rank(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0, 1)
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split_of_rank(ary, indices_or_sections, 0, 2)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return _split_of_rank(ary, indices_or_sections, 2, 3)
+
+
+if hasattr(np, "unstack"):
+
+    @implements(np.unstack)
+    def unstack(x: Any, /, *, axis: Any = 0) -> Any:
+        rows = moveaxis(x, axis, 0)
+        return tuple([rows[k] for k in range(core.static(len(rows), "the number of arrays"))])
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    require_option(trim.lower(), ("fb", "bf", "f", "b"), "trim")
+    if not core.is_array(filt) or filt.ndim != 1:
+        core.refuse("`trim_zeros` is supported for arrays with one axis", "slice the array instead")
+    positions, kept = np.arange(len(filt)), filt != 0
+    first, last = np.min(positions, where=kept, initial=len(filt)), np.max(positions, where=kept, initial=-1)
+    return filt[first if "f" in trim.lower() else 0 : last + 1 if "b" in trim.lower() else None]
+
+
+def flattened(a: Any, axis: Any) -> Any:
+    """The array and the axis to work along, for functions to which no axis means all the elements in C order."""
     a = np.asarray(a)
-    whole = (slice(None),) * core.axis(axis, a.ndim)
-    if n < 0:
-        raise ValueError(f"order must be non-negative but got {n}")
-    for _ in range(core.static(n, "`n`")):
-        later, earlier = a[(*whole, slice(1, None))], a[(*whole, slice(None, -1))]
-        a = later != earlier if a.dtype.kind == "b" else later - earlier
-    return a
+    if axis is None or a.ndim == 0:
+        return a if a.ndim == 1 else ravel(a), core.axis(0 if axis is None else axis, 1)
+    return a, core.axis(axis, a.ndim)
 
 
-@implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
-    flat = np.ravel(a)
-    # Every position is written, and kept only if it counts: that needs no branch, but one cell to spare.
-    found, count = np.empty(len(flat) + 1, np.intp), 0
-    for i in range(len(flat)):
-        core.write(found, (count,), i)
-        count = core.apply("add", count, core.cast(flat[i] != 0, np.intp))
-    return core.window(found, 0, 0, core.new_shape(count)[0])
-
-
-@implements(np.nonzero)
-@method(np.ndarray, "nonzero")
-def nonzero(a: Any) -> Any:
-    if np.ndim(a) == 0:
-        raise ValueError("Calling nonzero on 0d arrays is not allowed")
-    rest, indices = flatnonzero(a), []
-    for size in np.shape(a)[:0:-1]:
-        indices.append(rest % size)
-        rest = rest // size
-    return (rest, *indices[::-1])
-
-
-@method(np.ufunc, "at")
-def at(ufunc: Any, a: Any, indices: Any, b: Any, /) -> None:
-    name = "add" if ufunc is np.subtract else ufunc.__name__
-    if name not in core.REDUCTIONS or np.result_type(a, b) != a.dtype:
-        core.refuse(
-            f"this form of `{ufunc.__name__}.at` is not supported",
-            "use add, subtract, multiply, minimum or maximum, with values of the array's dtype",
-        )
-    core.combine_at(name, a, indices, -np.asarray(b, a.dtype) if ufunc is np.subtract else b)
+def keeping(values: Any, axes: Any, keepdims: Any) -> Any:
+    """The result of a reduction, with the reduced axes put back if that is asked for."""
+    return expand_dims(values, axes) if flag(keepdims, "keepdims") and axes else values

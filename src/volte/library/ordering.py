@@ -1,0 +1,172 @@
+"""The algorithms under sorting, selecting and searching. Each works on one run of numbers, given as a function.
+
+None of them branches on the data in its inner loop. NaN comes after every number, as in NumPy.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from volte.library import core
+from volte.library.common import (
+    choose,
+    doublings,
+    is_complex,
+    is_inexact,
+    is_nan,
+    is_transformed,
+    limits,
+    one_if,
+)
+
+SHORT_RUN = 32
+"""Up to this length, comparing every pair in vectors beats moving elements about."""
+LONGEST_SORT = 2**31
+
+
+def comes_before(x: Any, y: Any) -> Any:
+    if is_complex(x):
+        first, second = complex_rank(x), complex_rank(y)
+        ahead = comes_before(x.real, y.real) | (~comes_before(y.real, x.real) & comes_before(x.imag, y.imag))
+        return (first < second) | ((first == second) & ahead)
+    return (x < y) | ((y != y) & (x == x)) if is_inexact(x) else x < y
+
+
+def complex_rank(z: Any) -> Any:
+    """What orders complex numbers before their parts do: which of the parts are NaN."""
+    return 2 * np.isnan(z.real) + np.isnan(z.imag)
+
+
+def count_where(length: Any, holds: Any) -> Any:
+    return core.fold("add", (length,), lambda i: one_if(holds(i)))
+
+
+def rank_of(length: Any, key: Any, i: Any) -> Any:
+    """Where a stable sort puts element `i`."""
+    return count_where(
+        length, lambda j: comes_before(key(j), key(i)) | ((j < i) & ~comes_before(key(i), key(j)))
+    )
+
+
+def merge_sort(length: Any, key: Any, dtype: Any) -> Any:
+    """A stable sort: the keys in order, and where each came from. Whichever is not used costs nothing."""
+    if length >= LONGEST_SORT:
+        raise MemoryError(f"cannot sort an axis of length {length}")
+    # Each array has two halves, which the passes read and write in turn.
+    keys, origins = np.empty(2 * length, dtype), np.empty(2 * length, np.int32)
+
+    def place(position: Any, value: Any, origin: Any) -> None:
+        core.write(keys, (position,), value)
+        core.write(origins, (position,), core.cast(origin, np.int32))
+
+    # NaN goes straight to its place in both halves, which leaves the merges a plain comparison.
+    count = length - count_where(length, lambda i: is_nan(key(i))) if dtype.kind == "f" else np.int64(length)
+    numbers, others = np.int64(0), count
+    for i in range(length):
+        if is_nan(key(i)):
+            place(others, key(i), i)
+            place(others + length, key(i), i)
+            others += 1
+        else:
+            place(numbers, key(i), i)
+            numbers += 1
+
+    levels, source = doublings(count), np.int64(0)
+    for level in range(levels):
+        depth, target = levels - 1 - level, length - source
+        # Cutting at fractions of the whole keeps the lengths of any two runs within one of each other.
+        for pair in range(np.int64(1) << depth):
+            start, end = (count * pair) >> depth, (count * pair + count) >> depth
+            middle = (count * (2 * np.int64(pair) + 1)) >> (depth + 1)
+            _merge(keys, origins, place, source + start, source + middle, source + end, target + start)
+        source = target
+    return core.window(keys, 0, source, length), core.window(origins, 0, source, length)
+
+
+def _merge(keys: Any, origins: Any, place: Any, start: Any, middle: Any, end: Any, target: Any) -> None:
+    """From both ends at once. Neither end can exhaust a run, and the two chains of loads overlap in time."""
+
+    def take(position: Any, first: Any, second: Any, takes_first: Any) -> None:
+        value = choose(takes_first, core.element(keys, (first,)), core.element(keys, (second,)))
+        place(position, value, core.element(origins, (choose(takes_first, first, second),)))
+
+    left, right, last_left, last_right = start, middle, middle - 1, end - 1
+    total = end - start
+    for step in range(total >> 1):
+        is_right = core.element(keys, (right,)) < core.element(keys, (left,))
+        take(target + step, right, left, is_right)
+        left, right = left + one_if(~is_right), right + one_if(is_right)
+        is_left = core.element(keys, (last_right,)) < core.element(keys, (last_left,))
+        take(target + total - 1 - step, last_left, last_right, is_left)
+        last_left, last_right = last_left - one_if(is_left), last_right - one_if(~is_left)
+    if total & 1:
+        remaining = choose(left <= last_left, left, right)
+        place(target + (total >> 1), core.element(keys, (remaining,)), core.element(origins, (remaining,)))
+
+
+def without_nan(key: Any, dtype: Any) -> Any:
+    """The keys with infinity for NaN, which leaves the ranks of the numbers as they are."""
+    return (lambda i: choose(is_nan(key(i)), limits(dtype)[1], key(i))) if dtype.kind == "f" else key
+
+
+def select_by_counting(length: Any, key: Any, dtype: Any, rank: Any) -> Any:
+    """The key of this rank, among keys without NaN: the largest that has no more than `rank` below it."""
+
+    def candidate(i: Any) -> Any:
+        return choose(count_where(length, lambda j: key(j) < key(i)) <= rank, key(i), limits(dtype)[0])
+
+    return core.fold("maximum", (length,), candidate)
+
+
+def quickselect(length: Any, key: Any, dtype: Any, rank: Any) -> Any:
+    """The same in linear time, on average over pivots from a fixed pseudo-random sequence."""
+    rest = core.build((length,), key)
+    size, wanted, state, pivot = np.int64(length), np.int64(rank), np.uint64(1), core.cast(0, dtype)
+
+    def item(i: Any) -> Any:
+        return core.element(rest, (i,))
+
+    while size > 0:
+        samples: Any = []
+        for _ in range(3):
+            state = state * 6364136223846793005 + 1442695040888963407
+            samples = [*samples, item(core.cast((state >> 16) % core.cast(size, np.uint64), np.int64))]
+        low, high = np.minimum(samples[0], samples[1]), np.maximum(samples[0], samples[1])
+        pivot = np.maximum(low, np.minimum(high, samples[2]))
+        (extent,) = core.new_shape(size)
+        below, through = (
+            count_where(extent, lambda i: item(i) < pivot),
+            count_where(extent, lambda i: item(i) <= pivot),
+        )
+        is_below, size = wanted < below, np.int64(0)
+        if is_below or wanted >= through:
+            for i in range(extent):
+                value = item(i)
+                core.write(rest, (size,), value)
+                size += one_if(choose(is_below, value < pivot, value > pivot))
+            wanted -= choose(is_below, 0, through)
+    if not is_transformed():
+        return pivot
+    # Finding the key again lets a derivative pass the loops by.
+    return core.fold("maximum", (length,), lambda i: choose(key(i) <= pivot, key(i), limits(dtype)[0]))
+
+
+def select_next(length: Any, key: Any, dtype: Any, rank: Any, value: Any) -> Any:
+    """The key whose rank is one more than that of `value`; there must be one."""
+    above = core.fold("minimum", (length,), lambda i: choose(key(i) > value, key(i), limits(dtype)[1]))
+    return choose(count_where(length, lambda i: key(i) <= value) > rank + 1, value, above)
+
+
+def bisect(length: Any, steps: Any, is_before: Any) -> Any:
+    """How many leading elements satisfy `is_before(i)`. `steps` is `doublings(length + 1)`.
+
+    Every search takes the same steps, so that several can run in the lanes of a vector.
+    """
+    found, span = np.int64(0), np.int64(length + 1)
+    for _ in range(steps):
+        half = span >> 1
+        found += choose(is_before(found + half - 1), half, 0)
+        span -= half
+    return found

@@ -1,0 +1,140 @@
+"""Polynomials as arrays of coefficients. NumPy's older functions put the highest power first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from volte.frontend.registry import implements
+from volte.library import core
+from volte.library.common import at_least, elementwise_map, flag, inexact_type, operand, unwrapped
+
+
+def _vector(coefficients: Any, name: Any) -> Any:
+    if np.ndim(coefficients) > 1:
+        core.refuse(
+            f"`{name}` with a matrix of coefficients is not supported", "take one polynomial at a time"
+        )
+    return np.array(coefficients, ndmin=1)
+
+
+def _at_each(x: Any, dtype: Any, evaluate: Any) -> Any:
+    if np.isscalar(x):
+        return evaluate(core.cast(x, dtype))
+    return unwrapped(elementwise_map(lambda point: evaluate(core.cast(point, dtype)), x))
+
+
+def _horner(coefficients: Any, x: Any) -> Any:
+    dtype = np.result_type(coefficients, x)
+
+    def evaluate(point: Any) -> Any:
+        value = core.cast(0, dtype)
+        for coefficient in coefficients:
+            value = value * point + coefficient
+        return value
+
+    return _at_each(x, dtype, evaluate)
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    return _horner(_vector(p, "polyval"), unwrapped(np.asarray(x)))
+
+
+def _series(c: Any, name: Any) -> Any:
+    coefficients = _vector(c, name).astype(inexact_type(c))
+    if not at_least(len(coefficients), 1):
+        raise IndexError("a series needs at least one coefficient")
+    return coefficients
+
+
+@implements("numpy.polynomial.polynomial.polyval")
+def polyval_(x: Any, c: Any) -> Any:
+    return _horner(_series(c, "polyval")[::-1].copy(), operand(x))
+
+
+def _clenshaw(x: Any, coefficients: Any, recurrence: Any) -> Any:
+    """The sum of a series whose terms obey `P[k + 1] = a * x * P[k] - b * P[k - 1]`, with `a, b = recurrence(k)`."""
+    dtype = np.result_type(coefficients, x)
+
+    def evaluate(point: Any) -> Any:
+        newer, older = core.cast(0, dtype), core.cast(0, dtype)
+        for k in range(len(coefficients) - 1, 0, -1):
+            term = core.element(coefficients, (k,)) + recurrence(k)[0] * point * newer
+            newer, older = term - recurrence(k + 1)[1] * older, newer
+        return core.element(coefficients, (0,)) + point * newer - recurrence(1)[1] * older
+
+    return _at_each(x, dtype, evaluate)
+
+
+@implements("numpy.polynomial.chebyshev.chebval")
+def chebval(x: Any, c: Any) -> Any:
+    return _clenshaw(operand(x), _series(c, "chebval"), lambda _: (2, 1))
+
+
+@implements("numpy.polynomial.legendre.legval")
+def legval(x: Any, c: Any) -> Any:
+    def recurrence(k: Any) -> Any:
+        return float((2 * k + 1) / np.float64(k + 1)), float(k / np.float64(k + 1))
+
+    return _clenshaw(operand(x), _series(c, "legval"), recurrence)
+
+
+def _order(m: Any) -> Any:
+    if m < 0:
+        raise ValueError("the order must not be negative")
+    return int(core.static(m, "`m`"))
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    p = np.asarray(p)
+    return p if _order(m) == 0 else polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), _order(m) - 1)
+
+
+@implements(np.polyint)
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+    p, constants = np.asarray(p), np.atleast_1d(0.0 if k is None else k)
+    if _order(m) == 0:
+        return p
+    if len(constants) != 1 and len(constants) < m:
+        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
+    integral = np.append(p / np.arange(len(p), 0, -1), constants[0])
+    return polyint(integral, _order(m) - 1, np.roll(constants, -1))
+
+
+def _aligned(a1: Any, a2: Any) -> Any:
+    first, second = np.atleast_1d(a1, a2)
+    length = max(len(first), len(second))
+    return np.pad(first, (length - len(first), 0)), np.pad(second, (length - len(second), 0))
+
+
+@implements(np.polyadd)
+def polyadd(a1: Any, a2: Any) -> Any:
+    return np.add(*_aligned(a1, a2))
+
+
+@implements(np.polysub)
+def polysub(a1: Any, a2: Any) -> Any:
+    return np.subtract(*_aligned(a1, a2))
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Any:
+    def trimmed(p: Any) -> Any:
+        return p[min(len(p) - len(np.trim_zeros(p, "f")), len(p) - 1) :]
+
+    return np.convolve(trimmed(np.atleast_1d(a1)), trimmed(np.atleast_1d(a2)))
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    if np.ndim(x) != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    points = np.asarray(x, np.result_type(np.asarray(x), np.int64))
+    powers = np.ones((len(points), len(points) if N is None else N), points.dtype)
+    rising = powers if flag(increasing, "increasing") else powers[:, ::-1]
+    for k in range(1, powers.shape[1]):
+        rising[:, k] = rising[:, k - 1] * points
+    return powers

@@ -1,21 +1,27 @@
-"""The compiled function, which `jit` and every transform return."""
+"""The compiled function, which `jit` and every transform return.
+
+The compiler is imported only when something has to be compiled: it takes longer to import than NumPy does,
+and a function that is found in the disk cache needs none of it.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from volte import library, pipeline  # noqa: F401 (the library registers itself)
 from volte.errors import CompileError
-from volte.frontend.context import Context, Options
-from volte.frontend.trace import Argument, Traced, trace
-from volte.frontend.values import Value
 from volte.runtime import Dispatcher, Program, host_target
+
+if TYPE_CHECKING:
+    from volte.frontend.context import Context, Options
+    from volte.frontend.trace import Traced
+    from volte.frontend.values import Value
 
 KEYWORDS = object()
 """Begins the normal form of a call with keywords: `(KEYWORDS, names, *positional, *values)`."""
@@ -30,7 +36,10 @@ class Compiled(Dispatcher):
     """
 
     def __init__(
-        self, function: Callable[..., Any], options: Options | None = None, static: Iterable[str | int] = ()
+        self,
+        function: Callable[..., Any],
+        options: Mapping[str, Any] | None = None,
+        static: Iterable[str | int] = (),
     ) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, but got {type(function).__name__}")
@@ -38,7 +47,7 @@ class Compiled(Dispatcher):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         inherited = function if isinstance(function, Compiled) else None
-        self._options: Options = options or (inherited._options if inherited else Options())
+        self._settings: Mapping[str, Any] = options or (inherited._settings if inherited else {})
         self._static: frozenset[str | int] = frozenset(static) | (
             inherited._static if inherited else frozenset()
         )
@@ -53,11 +62,17 @@ class Compiled(Dispatcher):
     def _name(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
+    @property
+    def _options(self) -> Options:
+        from volte.frontend.context import Options
+
+        return Options(**self._settings)
+
     def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
         """What a call does, in the evaluator's values. This runs while compiling, also inside other functions."""
-        outer = context.options
-        context.options = Options(outer.exact or self._options.exact, self._options.boundscheck)
-        context.exact_anywhere |= self._options.exact
+        outer, own = context.options, self._options
+        context.options = dataclasses.replace(own, exact=outer.exact or own.exact)
+        context.exact_anywhere |= own.exact
         try:
             return context.call(self._function, *arguments, **keywords)
         finally:
@@ -77,6 +92,9 @@ class Compiled(Dispatcher):
         return (KEYWORDS, tuple(kwargs), *args, *kwargs.values()) if kwargs else args
 
     def _trace(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Traced:
+        from volte import library  # noqa: F401 (it registers itself)
+        from volte.frontend.trace import Argument, trace
+
         skipped = 2 if arguments and arguments[0] is KEYWORDS else 0
         keywords = arguments[1] if skipped else ()
         positional = len(arguments) - skipped - len(keywords)
@@ -101,6 +119,8 @@ class Compiled(Dispatcher):
             return trace(self._name, entry, described, self._options, groups, earlier)
 
     def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
+        from volte import pipeline
+
         traced = self._trace(arguments, groups, earlier)
         with compiling():
             kernel = pipeline.compile_kernel(traced.function, host_target(), traced.exact)
@@ -169,7 +189,7 @@ def jit(
     if f is None:
         return functools.partial(jit, static=static, exact=exact, boundscheck=boundscheck)
     names = (static,) if isinstance(static, str | int) else tuple(static)
-    function = Compiled(f, Options(exact, boundscheck), names)
+    function = Compiled(f, {"exact": bool(exact), "boundscheck": bool(boundscheck)}, names)
     _check_static(f, names)
     return function
 

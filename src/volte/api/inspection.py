@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from volte import pipeline
 from volte.api.compiled import compiled, compiling
-from volte.frontend.trace import Traced
-from volte.ir.printer import text
 from volte.runtime import Measurement, Program, compiles, host_target, listing
+
+if TYPE_CHECKING:
+    from volte.frontend.trace import Traced
 
 
 class Lowering:
@@ -24,6 +24,10 @@ class Lowering:
     @functools.cached_property
     def ir(self) -> dict[str, str]:
         """The IR after each pass, by the name of the pass."""
+        # Not at the top, since `stats` and `profile` need no compiler.
+        from volte import pipeline
+        from volte.ir.printer import text
+
         with compiling():
             stages = pipeline.stages(self._traced.function, host_target(), self._traced.exact)
             return {

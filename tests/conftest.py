@@ -1,0 +1,21 @@
+"""What every test runs with."""
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_for_the_session(tmp_path_factory):
+    """No test sees the user's disk cache or its settings, not even from a fixture of a wider scope."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VOLTE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("VOLTE_CACHE", raising=False)
+        patch.delenv("VOLTE_CACHE_MEGABYTES", raising=False)
+        yield tmp_path_factory.mktemp("caches")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(cache_for_the_session, request, monkeypatch):
+    """Each test starts with an empty cache, so that none depends on what ran before it."""
+    folder = cache_for_the_session / str(id(request.node))
+    monkeypatch.setenv("VOLTE_CACHE_DIR", str(folder))
+    return folder

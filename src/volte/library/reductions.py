@@ -26,12 +26,18 @@ from volte.library.layout import flattened, keeping
 from volte.library.pairwise import ordered_sum
 
 
-def over_axes(shape: Any, reduced: Any, item: Any, summarise: Any) -> Any:
+def _over_box(shape: Any, reduced: Any, item: Any, summarise: Any) -> Any:
     """One value for each position on the other axes: `summarise(shape, item)`, of the box of reduced axes."""
     inner, outer = core.pick(shape, reduced), core.pick(shape, core.others(reduced, len(shape)))
     return tabulate(
         outer, lambda *kept: summarise(inner, lambda *at: item(*core.interleave(kept, at, reduced)))
     )
+
+
+def over_axes(a: Any, axis: Any, keepdims: Any, summarise: Any) -> Any:
+    """The same for the elements of an array, with NumPy's `axis` and `keepdims`."""
+    reduced = reduced_axes(a, axis)
+    return keeping(_over_box(a.shape, reduced, lambda *at: core.element(a, at), summarise), reduced, keepdims)
 
 
 @known
@@ -126,7 +132,7 @@ def reduce(
     if operator == "add" and dtype.kind in "fc" and core.is_exact() and not is_transformed():
         paired = _last_axes(reduced, tuple([core.holds(1 - size) for size in a.shape]))
         a, mask = np.array(a), None if mask is None else np.array(mask)
-    return deliver(keeping(over_axes(a.shape, reduced, item, summarise), reduced, keepdims), out)
+    return deliver(keeping(_over_box(a.shape, reduced, item, summarise), reduced, keepdims), out)
 
 
 def _in_turn(ufunc: Any, a: Any, reduced: Any, dtype: Any, start: Any, mask: Any) -> Any:
@@ -147,7 +153,7 @@ def _in_turn(ufunc: Any, a: Any, reduced: Any, dtype: Any, start: Any, mask: Any
         each(shape, combine)
         return total
 
-    return over_axes(
+    return _over_box(
         a.shape,
         reduced,
         lambda *at: (core.element(values, at), mask is None or core.element(wanted, at)),
@@ -233,7 +239,7 @@ def _first_extreme(operator: Any, a: Any, axis: Any, out: Any, keepdims: Any) ->
             "minimum", shape, lambda i: choose((item(i) == best) | is_nan(item(i)), i, shape[0] - 1)
         )
 
-    places = over_axes(values.shape, (position,), lambda *at: core.element(values, at), first)
+    places = over_axes(values, position, False, first)
     places = core.ordered_like(places) if core.is_array(places) else places
     return deliver(keeping(places, reduced_axes(np.asarray(a), axis), keepdims), out)
 

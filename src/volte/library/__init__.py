@@ -13,6 +13,7 @@ from volte.library import (
     digits,
     einsum,
     elementwise,
+    fourier,
     grids,
     histograms,
     joining,
@@ -27,6 +28,7 @@ from volte.library import (
     scalar_maths,
     selection,
     sorting,
+    special,
     statistics,
 )
 
@@ -39,6 +41,7 @@ __all__ = [
     "digits",
     "einsum",
     "elementwise",
+    "fourier",
     "grids",
     "histograms",
     "joining",
@@ -53,5 +56,6 @@ __all__ = [
     "scalar_maths",
     "selection",
     "sorting",
+    "special",
     "statistics",
 ]

@@ -1,0 +1,183 @@
+"""`numpy.fft` and `scipy.fft`: axes, lengths, scaling and real data, around the one transform in `stockham`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from volte.frontend.registry import implements
+from volte.library import core, stockham
+from volte.library.products import deliver
+
+COMPLEX, FROM_REAL, TO_REAL = "complex", "from real", "to real"
+
+
+def _resized(a: Any, axis: Any, size: Any) -> Any:
+    """Cut off, or padded with zeros."""
+    if core.holds(a.shape[axis] - size):
+        return core.window(a, axis, 0, size)
+    longer, kept = np.zeros(core.replaced(a.shape, axis, size), a.dtype), min(size, a.shape[axis])
+    core.window(longer, axis, 0, kept)[...] = core.window(a, axis, 0, kept)
+    return longer
+
+
+def _scale(norm: Any, count: Any, inverse: Any) -> Any:
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+    return 1 / math.sqrt(count) if norm == "ortho" else 1 / count if inverse != (norm == "forward") else 1.0
+
+
+def _over_leading_axes(a: Any, count: Any) -> Any:
+    """The transform. Each step moves its axis to the end, so the result has them after the others."""
+    sizes, x, done = a.shape[:count], stockham.one_row(a), 0
+    if count == 1:
+        x = stockham.transform(x, sizes[0])
+    else:
+        # Not a `for`, which would be written out as one copy of the transform for each axis.
+        while done < count:
+            x = stockham.transform(x, sizes[done])
+            done += 1
+    return stockham.unfolded(x, a.shape[count:] + sizes, True)
+
+
+def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:
+    """A size of None is the natural one."""
+    if kind == FROM_REAL and a.dtype.kind == "c":
+        raise TypeError("the input of a real transform must be real")
+    dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else np.float64, np.complex64)
+    count, last = len(axes), len(axes) - 1
+    a = np.moveaxis(a, axes, tuple(range(count)))
+    natural = core.replaced(a.shape, last, 2 * (a.shape[last] - 1)) if kind == TO_REAL else a.shape
+    sizes = [natural[k] if size is None else core.index(size) for k, size in enumerate(sizes)]
+    for k in range(count):
+        if not core.holds(sizes[k] - 1) and sizes[k] < 1:
+            raise ValueError(f"Invalid number of FFT data points ({sizes[k]}) specified.")
+        a = _resized(a, k, core.new_shape(sizes[k])[0])
+    scale, length = core.cast(_scale(norm, core.count(sizes), inverse), np.finfo(dtype).dtype), sizes[last]
+
+    def source(*at: Any) -> Any:
+        value = core.cast(core.element(a, at), dtype)
+        if kind == TO_REAL:
+            # Only the real part of the result is kept, so a frequency can stand in for its mirror image too.
+            once = (at[last] == 0) | (2 * at[last] == length)
+            value = np.where(once, value, np.where(2 * at[last] < length, value + value, 0))[()]
+        return np.conjugate(value) if inverse else value
+
+    y = _over_leading_axes(core.build(a.shape, source), count)
+    y = core.window(y, y.ndim - 1, 0, length // 2 + 1) if kind == FROM_REAL else y
+    y = np.moveaxis(y, tuple(range(-count, 0)), axes)
+
+    def result(*at: Any) -> Any:
+        value = core.element(y, at)
+        if kind == TO_REAL:
+            return value.real * scale
+        # A zero is made positive, since its sign decides whether a real value's angle is pi or -pi.
+        return core.make_complex(value.real * scale, (-value.imag if inverse else value.imag) * scale + 0.0)
+
+    return core.build(y.shape, result)
+
+
+def _along_several(a: Any, s: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:
+    a = np.asarray(a)
+    if axes is None:
+        axes = tuple(range(-(a.ndim if s is None else len(s)), 0))
+    axes = tuple([core.axis(axis, a.ndim) for axis in (axes if core.is_sequence(axes) else (axes,))])
+    if not axes or any([axis in axes[:k] for k, axis in enumerate(axes)]):  # noqa: C419
+        core.refuse("a transform over no axis, or twice over one, is not supported", "name each axis once")
+    if s is None:
+        return _transform(a, (None,) * len(axes), axes, norm, inverse, kind)
+    if len(s) != len(axes):
+        raise ValueError("Shape and axes have different lengths.")
+    sizes = [
+        a.shape[axis] if s[k] is not None and not core.holds(s[k]) and s[k] == -1 else s[k]
+        for k, axis in enumerate(axes)
+    ]
+    return _transform(a, sizes, axes, norm, inverse, kind)
+
+
+def _register(name: str, inverse: bool, kind: str) -> None:
+    """In SciPy's forms, `overwrite_x` and `workers` only permit what is not needed."""
+
+    @implements(f"numpy.fft.{name}")
+    def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+        return deliver(
+            _transform(np.asarray(a), (n,), (core.axis(axis, np.ndim(a)),), norm, inverse, kind), out
+        )
+
+    @implements(f"numpy.fft.{name}2")
+    def fft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+        return fftn(a, s, axes, norm, out)
+
+    @implements(f"numpy.fft.{name}n")
+    def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+        return deliver(_along_several(a, s, axes, norm, inverse, kind), out)
+
+    @implements(f"scipy.fft.{name}")
+    def scipy_fft(
+        x: Any, n: Any = None, axis: Any = -1, norm: Any = None, overwrite_x: Any = False, workers: Any = None
+    ) -> Any:
+        return fft(x, n, axis, norm)
+
+    @implements(f"scipy.fft.{name}2")
+    def scipy_fft2(
+        x: Any,
+        s: Any = None,
+        axes: Any = (-2, -1),
+        norm: Any = None,
+        overwrite_x: Any = False,
+        workers: Any = None,
+    ) -> Any:
+        return fftn(x, s, axes, norm)
+
+    @implements(f"scipy.fft.{name}n")
+    def scipy_fftn(
+        x: Any,
+        s: Any = None,
+        axes: Any = None,
+        norm: Any = None,
+        overwrite_x: Any = False,
+        workers: Any = None,
+    ) -> Any:
+        return fftn(x, s, axes, norm)
+
+
+_register("fft", False, COMPLEX)
+_register("ifft", True, COMPLEX)
+_register("rfft", False, FROM_REAL)
+_register("irfft", True, TO_REAL)
+
+
+def _frequency_step(n: Any, d: Any) -> Any:
+    if core.dtype_of(n).kind not in "iub":
+        raise ValueError("n should be an integer")
+    return 1.0 / (n * d)
+
+
+@implements("numpy.fft.fftfreq", "scipy.fft.fftfreq")
+def fftfreq(n: Any, d: Any = 1.0) -> Any:
+    step = _frequency_step(n, d)
+    (size,) = core.new_shape(n)
+    return core.build((size,), lambda k: core.apply("select", 2 * k < size, k, k - size)) * step
+
+
+@implements("numpy.fft.rfftfreq", "scipy.fft.rfftfreq")
+def rfftfreq(n: Any, d: Any = 1.0) -> Any:
+    step = _frequency_step(n, d)
+    return np.arange(n // 2 + 1) * step
+
+
+def _shifted(x: Any, axes: Any, direction: Any) -> Any:
+    axes = tuple(range(np.ndim(x))) if axes is None else tuple(axes) if core.is_sequence(axes) else (axes,)
+    return np.roll(x, [direction * (np.shape(x)[axis] // 2) for axis in axes], axes)
+
+
+@implements("numpy.fft.fftshift", "scipy.fft.fftshift")
+def fftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, 1)
+
+
+@implements("numpy.fft.ifftshift", "scipy.fft.ifftshift")
+def ifftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, -1)

@@ -32,6 +32,12 @@ def choose(condition: Any, first: Any, second: Any) -> Any:
     return core.apply("select", condition, first, second)
 
 
+def either(condition: Any, first: Any, second: Any) -> Any:
+    """As `choose`, for two numbers that are promoted to one type first."""
+    dtype = core.result_type(first, second)
+    return choose(condition, core.cast(first, dtype), core.cast(second, dtype))
+
+
 def like(model: Any, value: Any) -> Any:
     return core.cast(value, core.dtype_of(model))
 

@@ -19,7 +19,7 @@ from volte.frontend.registry import implements
 from volte.frontend.values import Value, sequence_items
 from volte.library import core
 from volte.library.core import primitive
-from volte.library.products import common_type, deliver
+from volte.library.products import cast_into, common_type
 
 Labels = tuple[str | int, ...]
 
@@ -176,7 +176,7 @@ def einsum(
     result = _evaluated(operands, terms, output, sizes, dtype)
     if out is not None:
         common_type((result,), out.dtype, casting)
-    return deliver(result[()], out)
+    return cast_into(result[()], out)
 
 
 @implements(np.linalg.multi_dot)

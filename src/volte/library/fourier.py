@@ -9,7 +9,8 @@ import numpy as np
 
 from volte.frontend.registry import implements
 from volte.library import core, stockham
-from volte.library.products import deliver
+from volte.library.common import as_tuple, at_least, either, inexact_type
+from volte.library.products import cast_into
 
 COMPLEX, FROM_REAL, TO_REAL = "complex", "from real", "to real"
 
@@ -46,13 +47,13 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
     """A size of None is the natural one."""
     if kind == FROM_REAL and a.dtype.kind == "c":
         raise TypeError("the input of a real transform must be real")
-    dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else np.float64, np.complex64)
+    dtype = np.result_type(inexact_type(a), np.complex64)
     count, last = len(axes), len(axes) - 1
     a = np.moveaxis(a, axes, tuple(range(count)))
     natural = core.replaced(a.shape, last, 2 * (a.shape[last] - 1)) if kind == TO_REAL else a.shape
     sizes = [natural[k] if size is None else core.index(size) for k, size in enumerate(sizes)]
     for k in range(count):
-        if not core.holds(sizes[k] - 1) and sizes[k] < 1:
+        if not at_least(sizes[k], 1):
             raise ValueError(f"Invalid number of FFT data points ({sizes[k]}) specified.")
         a = _resized(a, k, core.new_shape(sizes[k])[0])
     scale, length = core.cast(_scale(norm, core.count(sizes), inverse), np.finfo(dtype).dtype), sizes[last]
@@ -62,7 +63,7 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
         if kind == TO_REAL:
             # Only the real part of the result is kept, so a frequency can stand in for its mirror image too.
             once = (at[last] == 0) | (2 * at[last] == length)
-            value = np.where(once, value, np.where(2 * at[last] < length, value + value, 0))[()]
+            value = either(once, value, either(2 * at[last] < length, value + value, 0))
         return np.conjugate(value) if inverse else value
 
     y = _over_leading_axes(core.build(a.shape, source), count)
@@ -83,7 +84,7 @@ def _along_several(a: Any, s: Any, axes: Any, norm: Any, inverse: Any, kind: Any
     a = np.asarray(a)
     if axes is None:
         axes = tuple(range(-(a.ndim if s is None else len(s)), 0))
-    axes = tuple([core.axis(axis, a.ndim) for axis in (axes if core.is_sequence(axes) else (axes,))])
+    axes = tuple([core.axis(axis, a.ndim) for axis in as_tuple(axes)])
     if not axes or any([axis in axes[:k] for k, axis in enumerate(axes)]):  # noqa: C419
         core.refuse("a transform over no axis, or twice over one, is not supported", "name each axis once")
     if s is None:
@@ -102,7 +103,7 @@ def _register(name: str, inverse: bool, kind: str) -> None:
 
     @implements(f"numpy.fft.{name}")
     def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-        return deliver(
+        return cast_into(
             _transform(np.asarray(a), (n,), (core.axis(axis, np.ndim(a)),), norm, inverse, kind), out
         )
 
@@ -112,7 +113,7 @@ def _register(name: str, inverse: bool, kind: str) -> None:
 
     @implements(f"numpy.fft.{name}n")
     def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
-        return deliver(_along_several(a, s, axes, norm, inverse, kind), out)
+        return cast_into(_along_several(a, s, axes, norm, inverse, kind), out)
 
     @implements(f"scipy.fft.{name}")
     def scipy_fft(
@@ -169,7 +170,7 @@ def rfftfreq(n: Any, d: Any = 1.0) -> Any:
 
 
 def _shifted(x: Any, axes: Any, direction: Any) -> Any:
-    axes = tuple(range(np.ndim(x))) if axes is None else tuple(axes) if core.is_sequence(axes) else (axes,)
+    axes = tuple(range(np.ndim(x))) if axes is None else as_tuple(axes)
     return np.roll(x, [direction * (np.shape(x)[axis] // 2) for axis in axes], axes)
 
 

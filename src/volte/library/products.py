@@ -19,7 +19,8 @@ def common_type(operands: Any, dtype: Any, casting: Any = "same_kind") -> Any:
     return np.dtype(dtype)
 
 
-def deliver(result: Any, out: Any) -> Any:
+def cast_into(result: Any, out: Any) -> Any:
+    """The result of a function whose `out=` converts and broadcasts as a ufunc's does."""
     return result if out is None else np.positive(result, out=out)
 
 
@@ -54,7 +55,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     product = core.build(shape, entry) if shape else entry()
     if len(batch) == 0 and len(shape) == 2:
         core.ordered_like(product)
-    return deliver(product, out)
+    return cast_into(product, out)
 
 
 @implements(np.vecdot)
@@ -62,7 +63,7 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any =
     if np.ndim(x1) == 0 or np.ndim(x2) == 0:
         raise ValueError("vecdot: an input operand does not have enough dimensions")
     a, b = matrices.conjugate(np.moveaxis(x1, axis, -1)), np.moveaxis(x2, axis, -1)
-    return deliver(matmul(a[..., None, :], b[..., None], dtype=dtype)[..., 0, 0][()], out)
+    return cast_into(matmul(a[..., None, :], b[..., None], dtype=dtype)[..., 0, 0][()], out)
 
 
 @implements(np.linalg.vecdot)
@@ -74,14 +75,14 @@ def linalg_vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
     if np.ndim(x1) < 2 or np.ndim(x2) < 1:
         raise ValueError("matvec: an input operand does not have enough dimensions")
-    return deliver(matmul(x1, np.asarray(x2)[..., None])[..., 0], out)
+    return cast_into(matmul(x1, np.asarray(x2)[..., None])[..., 0], out)
 
 
 @implements("numpy.vecmat")
 def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
     if np.ndim(x1) < 1 or np.ndim(x2) < 2:
         raise ValueError("vecmat: an input operand does not have enough dimensions")
-    return deliver(matmul(matrices.conjugate(np.asarray(x1))[..., None, :], x2)[..., 0, :], out)
+    return cast_into(matmul(matrices.conjugate(np.asarray(x1))[..., None, :], x2)[..., 0, :], out)
 
 
 def _contraction(a: Any, b: Any, left: Any, right: Any) -> Any:
@@ -115,7 +116,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         product = matmul(a, b) if b.ndim <= 2 else _contraction(a, b, (a.ndim - 1,), (b.ndim - 2,))
     if out is not None and (out.dtype != product.dtype or out.shape != product.shape):
         raise ValueError("output array is not acceptable (must have the right datatype and dimensions)")
-    return deliver(product, out)
+    return cast_into(product, out)
 
 
 @implements(np.vdot)

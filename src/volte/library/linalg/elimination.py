@@ -12,15 +12,16 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import either
 from volte.library.linalg import matrices, triangular
-from volte.library.linalg.matrices import BLOCK, block, choose, column, magnitude, row
+from volte.library.linalg.matrices import BLOCK, block, column, magnitude, row
 
 NUDGE = 2.0**-300
 """Stands in for a zero pivot. That keeps the factors finite, and gives a singular `det` its derivative."""
 
 
 def _nudged(pivot: Any) -> Any:
-    return choose(pivot == 0, pivot + NUDGE, pivot)
+    return either(pivot == 0, pivot + NUDGE, pivot)
 
 
 # Small matrices
@@ -33,7 +34,7 @@ def _exchanged(rows: Any, wanted: Any) -> Any:
     (first, *middle), swaps = _exchanged(rows[:-1], wanted)
     swap = wanted(first, rows[-1], len(swaps))
     pairs = list(zip(first, rows[-1], strict=True))
-    first, last = [choose(swap, b, a) for a, b in pairs], [choose(swap, a, b) for a, b in pairs]
+    first, last = [either(swap, b, a) for a, b in pairs], [either(swap, a, b) for a, b in pairs]
     return [first, *middle, last], [*swaps, swap]
 
 
@@ -87,7 +88,7 @@ def _small_pivots(a: Any) -> Any:
     """Numbers whose product is the determinant."""
     steps = _small_factors(a)
     odd = _combined(np.logical_xor, [False, *[swap for swaps, _, _ in steps for swap in swaps]])
-    return [choose(odd, -1.0, 1.0), *[top[0] for _, top, _ in steps]]
+    return [either(odd, -1.0, 1.0), *[top[0] for _, top, _ in steps]]
 
 
 # Large matrices
@@ -124,7 +125,7 @@ def _largest(values: Any) -> Any:
     best, size = 0, np.float64(-1)
     for i in range(len(values)):
         candidate = magnitude(core.element(values, (i,)))
-        best, size = core.index(choose(candidate > size, i, best)), choose(candidate > size, candidate, size)
+        best, size = core.index(either(candidate > size, i, best)), either(candidate > size, candidate, size)
     return best
 
 
@@ -199,7 +200,7 @@ def _determinant(a: Any) -> Any:
     else:
         sign, logarithm, singular = _large_logarithm(a)
         model = sign * np.exp(logarithm)
-        value = choose(singular, 0, model)
+        value = either(singular, 0, model)
     return (guidance.guided(value, model) if guidance.order() else value,)
 
 
@@ -208,9 +209,9 @@ def _signed_logarithm(a: Any) -> Any:
         parity, *values = _small_pivots(a)
         pivots = np.array(values)
         sign = parity * np.prod(_phase(pivots))
-        return choose(np.any(pivots == 0), 0, sign), np.sum(np.log(abs(pivots)))
+        return either(np.any(pivots == 0), 0, sign), np.sum(np.log(abs(pivots)))
     sign, logarithm, singular = _large_logarithm(a)
-    return choose(singular, 0, sign), choose(singular, -np.inf, logarithm)
+    return either(singular, 0, sign), either(singular, -np.inf, logarithm)
 
 
 # NumPy's functions

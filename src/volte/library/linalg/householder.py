@@ -12,8 +12,9 @@ import numpy as np
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import either
 from volte.library.linalg import matrices, triangular
-from volte.library.linalg.matrices import BLOCK, block, choose, conjugate, row
+from volte.library.linalg.matrices import BLOCK, block, conjugate, row
 
 
 def reflections(count: Any, length: Any, dtype: Any) -> Any:
@@ -27,9 +28,9 @@ def add_reflection(reflected: Any, k: Any, x: Any) -> Any:
     """
     vectors, taus = reflected
     largest = guidance.frozen(np.max(matrices.magnitude(x)))
-    scaled = x / choose(largest == 0, 1, largest)
-    alpha = choose(largest == 0, 1, core.element(scaled, (0,)))
-    length = np.sqrt(choose(largest == 0, 1, np.sum(matrices.squared(scaled))))
+    scaled = x / either(largest == 0, 1, largest)
+    alpha = either(largest == 0, 1, core.element(scaled, (0,)))
+    length = np.sqrt(either(largest == 0, 1, np.sum(matrices.squared(scaled))))
     beta = -np.copysign(length, alpha.real)
     v, tau = scaled / (alpha - beta), (beta - alpha) / beta
     core.write(v, (0,), core.cast(1, v.dtype))
@@ -79,7 +80,7 @@ def _factors(a: Any, wanted: Any) -> Any:
             # LAPACK leaves such a column alone, which differs from reflecting it only by a sign.
             first = core.element(x, (0,))
             in_place = np.all(row(columns, k, k + 1, height - k - 1) == 0) & (first == first.real)
-            core.write(signs, (k,), choose(in_place, -1.0, 1.0))
+            core.write(signs, (k,), either(in_place, -1.0, 1.0))
             v, tau, beta = add_reflection(reflected, k, x)
             core.write(x, (0,), core.cast(beta, a.dtype))
             reflect(block(columns, k + 1, k, end - k - 1, height - k), v, tau)

@@ -13,13 +13,13 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import either
 from volte.library.linalg import elimination, matrices, singular_values
 from volte.library.linalg.matrices import adjoint
 
 
 def _largest(values: Any) -> Any:
-    """Over the last axis, which is kept and may be empty."""
-    return np.sum(values[..., :1], -1, keepdims=True)
+    return np.max(values, -1, keepdims=True, initial=0)
 
 
 def _pseudo_solution(a: Any, b: Any, cutoff: Any) -> Any:
@@ -76,14 +76,14 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise LinAlgError("lstsq: the matrix must be two-dimensional, and the right-hand side at most")
     sides, (height, width), dtype = b[:, None] if b.ndim == 1 else b, a.shape, matrices.inexact(a, b)
-    if not (core.holds(len(b) - height) and core.holds(height - len(b))) and len(b) != height:
+    if matrices.differ(len(b), height):
         raise LinAlgError("Incompatible dimensions")
     cutoff = matrices.EPSILON * max(height, width) if rcond is None else rcond
     count, plain = sides.shape[1], matrices.real_type(dtype)
 
     def kernel(one: Any, right: Any) -> Any:
         # LAPACK takes a cutoff outside (0, 1) to mean the precision.
-        relative = matrices.choose((cutoff > 0) & (cutoff < 1), cutoff, 0.5 * matrices.EPSILON)
+        relative = either((cutoff > 0) & (cutoff < 1), cutoff, 0.5 * matrices.EPSILON)
         x, rank, values = _pseudo_solution(one, right, relative)
         return x, np.sum(matrices.squared(right - one @ x), 0), rank, values
 

@@ -11,6 +11,7 @@ from volte.frontend import numbers
 from volte.frontend.context import Context
 from volte.frontend.values import Array, Value, identity
 from volte.library import core, guidance
+from volte.library.common import at_least, each, either, inexact_type
 from volte.library.core import primitive
 
 BLOCK = 32
@@ -47,11 +48,6 @@ def diagonal(matrix: Any) -> Any:
     return core.view(matrix, matrix.shape[:1], lambda i: (i, i))
 
 
-def choose(condition: Any, first: Any, second: Any) -> Any:
-    """One of two scalars, without a branch."""
-    return np.where(condition, first, second)[()]
-
-
 def conjugate(a: Any) -> Any:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
@@ -71,7 +67,7 @@ def magnitude(a: Any) -> Any:
 
 
 def triangle(a: Any, lower: Any) -> Any:
-    return core.build(a.shape, lambda i, j: choose(j <= i if lower else i <= j, core.element(a, (i, j)), 0))
+    return core.build(a.shape, lambda i, j: either(j <= i if lower else i <= j, core.element(a, (i, j)), 0))
 
 
 def hermitian(a: Any) -> Any:
@@ -79,7 +75,7 @@ def hermitian(a: Any) -> Any:
 
     def entry(i: Any, j: Any) -> Any:
         value = core.element(a, (max(i, j), min(i, j)))
-        return choose(i == j, value.real, choose(j < i, value, conjugate(value)))
+        return either(i == j, value.real, either(j < i, value, conjugate(value)))
 
     return core.build(a.shape, entry)
 
@@ -97,6 +93,10 @@ def held(a: Any) -> Any:
     return guidance.frozen(a) if by_formula() else a
 
 
+def differ(first: Any, second: Any) -> Any:
+    return not (at_least(first, second) and at_least(second, first))
+
+
 def stack(a: Any) -> Any:
     a = np.asarray(a)
     if a.ndim < 2:
@@ -107,20 +107,14 @@ def stack(a: Any) -> Any:
 def square_stack(a: Any) -> Any:
     a = stack(a)
     rows, columns = a.shape[-2:]
-    if not (core.holds(rows - columns) and core.holds(columns - rows)) and rows != columns:
+    if differ(rows, columns):
         raise LinAlgError("Last 2 dimensions of the array must be square")
     return core.window(a, a.ndim - 1, 0, rows)
 
 
-def is_tall(a: Any) -> Any:
-    """Whether there are at least as many rows as columns. That is known when compiling, if it can be."""
-    rows, columns = a.shape[-2:]
-    return core.holds(rows - columns) or (not core.holds(columns - rows) and rows >= columns)
-
-
 def inexact(*arrays: Any) -> Any:
     """The dtype of the results."""
-    return np.result_type(*[a.dtype if a.dtype.kind in "fc" else np.float64 for a in arrays])
+    return np.result_type(*[inexact_type(a) for a in arrays])
 
 
 def real_type(dtype: Any) -> Any:
@@ -141,15 +135,11 @@ def batched(kernel: Any, arrays: Any, *layouts: Any) -> Any:
     outputs = [core.empty(batch + shape, dtype) for shape, dtype in layouts]
 
     def visit(*at: Any) -> None:
-        if len(at) < len(batch):
-            for i in range(batch[len(at)]):
-                visit(*at, i)
-        else:
-            results = kernel(*[np.asarray(a[at], precise) for a in stacks])
-            for output, result in zip(outputs, results, strict=True):
-                output[at] = result
+        results = kernel(*[np.asarray(a[at], precise) for a in stacks])
+        for output, result in zip(outputs, results, strict=True):
+            output[at] = result
 
-    guidance.rolled(visit)
+    guidance.rolled(each, batch, visit)
     return outputs
 
 

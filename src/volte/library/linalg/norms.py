@@ -11,20 +11,11 @@ from numpy.linalg import LinAlgError
 from volte.frontend.registry import implements
 from volte.library import core, guidance
 from volte.library.linalg import elimination, matrices, singular_values
-from volte.library.reductions import over_axes
 
 
 def _root(total: Any, root: Any) -> Any:
     """Like `abs`, a norm has slope 0 at the origin."""
     return np.where(total == 0, total, root)[()] if guidance.order() else root
-
-
-def _greatest(sizes: Any, axis: Any) -> Any:
-    """Zero, if there are none."""
-    zero = core.cast(0, sizes.dtype)
-    return over_axes(
-        sizes, axis, False, lambda shape, item: np.maximum(core.fold("maximum", shape, item), zero)
-    )
 
 
 def _euclidean(x: Any, axes: Any) -> Any:
@@ -38,7 +29,7 @@ def _of_vectors(x: Any, order: Any, axes: Any) -> Any:
     if order is None or order == 2:
         return _euclidean(x, axes)
     if order == math.inf:
-        return _greatest(abs(x), axes)
+        return np.max(abs(x), axes, initial=0)
     if order == -math.inf:
         return np.min(abs(x), axes)
     if order == 0:
@@ -58,7 +49,13 @@ def _of_matrices(x: Any, order: Any) -> Any:
         sizes = np.sum(abs(x), -2 if abs(order) == 1 else -1)
     else:
         raise ValueError("Invalid norm order for matrices.")
-    return np.sum(sizes, -1) if order == "nuc" else _greatest(sizes, -1) if order > 0 else np.min(sizes, -1)
+    return (
+        np.sum(sizes, -1)
+        if order == "nuc"
+        else np.max(sizes, -1, initial=0)
+        if order > 0
+        else np.min(sizes, -1)
+    )
 
 
 def _inexact(x: Any) -> Any:

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from volte.library import core
+from volte.library.common import either
 from volte.library.linalg import matrices
-from volte.library.linalg.matrices import EPSILON, choose
+from volte.library.linalg.matrices import EPSILON
 
 PATIENCE = 16
 """Sweeps for one value after which accuracy is asked for only relative to the whole matrix."""
@@ -22,8 +23,8 @@ MOST_SWEEPS = 200
 
 def unit_scale(a: Any) -> Any:
     """A power of two near the largest entry, so that squares neither overflow nor matter when they underflow."""
-    largest = core.fold("maximum", a.shape, lambda *at: matrices.magnitude(0.5 * core.element(a, at)))
-    return np.exp2(np.floor(np.log2(np.maximum(largest, 2.0**-1000))))
+    largest = np.max(matrices.magnitude(0.5 * a), initial=2.0**-1000)
+    return np.exp2(np.floor(np.log2(largest)))
 
 
 def _at(values: Any, i: Any) -> Any:
@@ -36,10 +37,10 @@ def _put(values: Any, i: Any, value: Any) -> None:
 
 def _rotation(x: Any, y: Any) -> Any:
     """The cosine and sine that take (x, y) to (length, 0), and that length."""
-    boost = choose(abs(x) + abs(y) < 2.0**-400, 2.0**600, 1.0)
+    boost = either(abs(x) + abs(y) < 2.0**-400, 2.0**600, 1.0)
     x, y = x * boost, y * boost
     length = np.sqrt(x * x + y * y)
-    return choose(length == 0, 1, x / length), choose(length == 0, 0, y / length), length / boost
+    return either(length == 0, 1, x / length), either(length == 0, 0, y / length), length / boost
 
 
 def _rotate(rows: Any, i: Any, j: Any, cosine: Any, sine: Any) -> None:
@@ -54,7 +55,7 @@ def _nearer_eigenvalue(far: Any, coupling: Any, near: Any) -> Any:
     """Wilkinson's shift: the eigenvalue of a symmetric 2 by 2 matrix that is closer to one diagonal entry."""
     half = 0.5 * (far - near)
     divisor = half + np.copysign(np.sqrt(half * half + coupling * coupling), half)
-    return choose(divisor == 0, near, near - coupling * coupling / divisor)
+    return either(divisor == 0, near, near - coupling * coupling / divisor)
 
 
 def _iterate(d: Any, e: Any, sweep: Any, message: Any) -> None:
@@ -62,7 +63,7 @@ def _iterate(d: Any, e: Any, sweep: Any, message: Any) -> None:
     for done in range(len(d) - 1):
         last = len(d) - 1 - done
         for sweeps in range(MOST_SWEEPS + 1):
-            floor, first = choose(sweeps < PATIENCE, EPSILON**3, EPSILON), last
+            floor, first = either(sweeps < PATIENCE, EPSILON**3, EPSILON), last
             while first > 0:
                 local = 0.5 * EPSILON * (abs(_at(d, first - 1)) + abs(_at(d, first)))
                 if abs(_at(e, first - 1)) <= local + floor:
@@ -113,7 +114,7 @@ def diagonalise_bidiagonal(d: Any, e: Any, left: Any, right: Any) -> None:
 
     def chase(first: Any, last: Any) -> None:
         corner, coupling, inner = _at(d, last), _at(e, last - 1), _at(d, last - 1)
-        outer = choose(last - 1 > first, _at(e, max(last - 2, 0)), 0)
+        outer = either(last - 1 > first, _at(e, max(last - 2, 0)), 0)
         shift = _nearer_eigenvalue(
             inner * inner + outer * outer, inner * coupling, corner * corner + coupling * coupling
         )

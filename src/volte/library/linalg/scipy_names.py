@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import either
 from volte.library.linalg import cholesky, elimination, matrices, norms, triangular
 from volte.library.linalg.matrices import adjoint
 
@@ -186,11 +187,11 @@ def _exponential(a: Any) -> Any:
     """Scaling and squaring. The norms of powers, which may be far below the powers of the norm, set the scale."""
     steady = guidance.frozen(a)
     size = norms.norm(steady, 1)
-    unit = steady / matrices.choose(size > 0, size, 1)
+    unit = steady / either(size > 0, size, 1)
     fourth = (unit @ unit) @ (unit @ unit)
     growth = np.maximum(norms.norm(fourth, 1) ** 0.25, norms.norm(fourth @ unit, 1) ** 0.2)
     halvings = np.ceil(np.log2(size * growth / PADE_REACH))
-    squarings = int(matrices.choose((halvings > 0) & (halvings < 2000), halvings, 0))
+    squarings = int(either((halvings > 0) & (halvings < 2000), halvings, 0))
     scaled, identity = a * np.exp2(-float(squarings)), np.eye(len(a))
     second = scaled @ scaled
     powers = second, second @ second, second @ second @ second

@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import at_least
 from volte.library.linalg import householder, matrices, rotations
 from volte.library.linalg.eigenvalues import stepped
 from volte.library.linalg.matrices import adjoint, block, column, conjugate, diagonal, row
@@ -104,7 +105,7 @@ def _of_tall(a: Any, wants_vectors: Any, full: Any) -> Any:
 
 def decomposition(a: Any, wants_vectors: Any = True, full: Any = False) -> Any:
     """For one matrix: `(u, s, vh)` or `(s,)`."""
-    if matrices.is_tall(a):
+    if at_least(a.shape[0], a.shape[1]):
         u, values, v = _of_tall(a, wants_vectors, full)
     else:
         v, values, u = _of_tall(adjoint(a), wants_vectors, full)

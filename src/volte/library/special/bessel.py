@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from volte.library.common import either
 from volte.library.special.coefficients import I0_FAR, I0_NEAR, I1_FAR, I1_NEAR
-from volte.library.special.evaluation import choose, in_double, polynomial
+from volte.library.special.evaluation import in_double, polynomial
 
 NEAR = 8
 
@@ -18,8 +19,8 @@ def _evaluated(x: Any, order: Any, scaled: Any) -> Any:
     far = polynomial(I1_FAR if order else I0_FAR, NEAR / size - 0.5) / np.sqrt(size)
     far = np.copysign(far, x) if order else far
     if scaled:
-        return choose(size < NEAR, near * np.exp(-size), far)
-    return choose(size < NEAR, near, far * np.exp(size))
+        return either(size < NEAR, near * np.exp(-size), far)
+    return either(size < NEAR, near, far * np.exp(size))
 
 
 @in_double("i0")

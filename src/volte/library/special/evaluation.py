@@ -15,7 +15,7 @@ from volte.frontend.context import Context
 from volte.frontend.registry import elementwise
 from volte.frontend.values import Value, number, operand_of, type_of
 from volte.ir.types import constant
-from volte.library import core
+from volte.library.common import either
 from volte.library.core import primitive
 
 
@@ -40,14 +40,9 @@ def polynomial(context: Context, coefficients: tuple[float, ...], x: Value) -> V
     return number(total)
 
 
-def choose(condition: Any, first: Any, second: Any) -> Any:
-    dtype = core.result_type(first, second)
-    return core.apply("select", condition, core.cast(first, dtype), core.cast(second, dtype))
-
-
 def size_of(x: Any) -> Any:
-    return choose(x < 0, -x, x)
+    return either(x < 0, -x, x)
 
 
 def at_most(x: Any, limit: Any) -> Any:
-    return choose(x > limit, limit, x)
+    return either(x > limit, limit, x)

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from volte.frontend.registry import implements
+from volte.library.common import either
 from volte.library.special.coefficients import DIGAMMA_FAR, DIGAMMA_NEAR, DIGAMMA_ROOT, LOG_GAMMA, STIRLING
-from volte.library.special.evaluation import at_most, choose, in_double, polynomial
+from volte.library.special.evaluation import at_most, in_double, polynomial
 
 LARGE = 8
 EXACT_FACTORIALS = 23
@@ -25,8 +26,8 @@ def _recurrence(x: Any, limit: Any) -> Any:
     whole = np.rint(x)
     t, product = x - whole, np.float64(1)
     for k in range(2, limit):
-        product *= choose(k < whole, t + k, 1)
-    return t * polynomial(LOG_GAMMA, t), choose(whole < 2, choose(whole < 1, t * (1 + t), x), product)
+        product *= either(k < whole, t + k, 1)
+    return t * polynomial(LOG_GAMMA, t), either(whole < 2, either(whole < 1, t * (1 + t), x), product)
 
 
 def _stirling_remainder(x: Any) -> Any:
@@ -37,52 +38,52 @@ def _stirling_remainder(x: Any) -> Any:
 def _sine_of_half_turns(x: Any) -> Any:
     whole = np.rint(x)
     sine = np.sin(math.pi * (x - whole))
-    return choose(np.floor(0.5 * whole) == 0.5 * whole, sine, -sine)
+    return either(np.floor(0.5 * whole) == 0.5 * whole, sine, -sine)
 
 
 @in_double("gammaln")
 def gammaln(x: Any) -> Any:
-    y = choose(x < -0.5, -x, x)
+    y = either(x < -0.5, -x, x)
     near, factor = _recurrence(y, LARGE)
-    logarithm = np.log(choose(y < LARGE, abs(factor), y))
+    logarithm = np.log(either(y < LARGE, abs(factor), y))
     far = (y - 0.5) * (logarithm - 1) + (0.5 * math.log(2 * math.pi) - 0.5 + _stirling_remainder(y))
-    result = choose(y < LARGE, near + choose(y < 1.5, -logarithm, logarithm), far)
+    result = either(y < LARGE, near + either(y < 1.5, -logarithm, logarithm), far)
     if x < -0.5:
-        return choose(x == -math.inf, x, np.log(math.pi / abs(y * _sine_of_half_turns(y))) - result)
+        return either(x == -math.inf, x, np.log(math.pi / abs(y * _sine_of_half_turns(y))) - result)
     return result
 
 
 @in_double("gamma")
 def gamma(x: Any) -> Any:
-    y = choose(x < -0.5, -x, x)
+    y = either(x < -0.5, -x, x)
     near, factor = _recurrence(y, EXACT_FACTORIALS)
     # Two factors, so that neither overflows before the result does, or before its reciprocal underflows.
     first, second = np.exp(near), np.float64(1)
-    first = choose(y < 1.5, first / choose(y == 0, y, factor), first * factor)
+    first = either(y < 1.5, first / either(y == 0, y, factor), first * factor)
     if y > EXACT_FACTORIALS:
         large = at_most(y, 200)
         second = large ** (0.5 * large - 0.25)
         first = second * np.exp(-large) * (math.sqrt(2 * math.pi) * np.exp(_stirling_remainder(large)))
     if x < -0.5:
-        return choose(x == np.rint(x), math.nan, math.pi / (x * _sine_of_half_turns(y)) / first / second)
+        return either(x == np.rint(x), math.nan, math.pi / (x * _sine_of_half_turns(y)) / first / second)
     return first * second
 
 
 @in_double("digamma")
 def digamma(x: Any) -> Any:
-    y = choose(x < 0, 1 - x, x)
+    y = either(x < 0, 1 - x, x)
     whole = np.floor(y)
     # The sum of 1 / (t + k) is the slope of a product over that product, which takes one division.
     t, product, slope = y - whole, np.float64(1), np.float64(0)
     for k in range(1, LARGE - 1):
-        slope = choose(k < whole, slope * (t + k) + product, slope)
-        product *= choose(k < whole, t + k, 1)
-    quotient = choose((whole < 1) | (y >= LARGE), -1, slope) / choose((whole < 1) | (y >= LARGE), y, product)
+        slope = either(k < whole, slope * (t + k) + product, slope)
+        product *= either(k < whole, t + k, 1)
+    quotient = either((whole < 1) | (y >= LARGE), -1, slope) / either((whole < 1) | (y >= LARGE), y, product)
     near = (t - DIGAMMA_ROOT[0] - DIGAMMA_ROOT[1]) * polynomial(DIGAMMA_NEAR, t - 0.5) + quotient
     square = quotient * quotient
-    result = choose(y < LARGE, near, np.log(y) + (0.5 * quotient - square * polynomial(DIGAMMA_FAR, square)))
+    result = either(y < LARGE, near, np.log(y) + (0.5 * quotient - square * polynomial(DIGAMMA_FAR, square)))
     if x < 0:
-        return choose(x == np.rint(x), math.nan, result - math.pi / np.tan(math.pi * (x - np.rint(x))))
+        return either(x == np.rint(x), math.nan, result - math.pi / np.tan(math.pi * (x - np.rint(x))))
     return result
 
 
@@ -92,10 +93,10 @@ def _is_pole(x: Any) -> Any:
 
 @in_double("betaln")
 def betaln(a: Any, b: Any) -> Any:
-    small, large = choose(a < b, a, b), choose(a < b, b, a)
+    small, large = either(a < b, a, b), either(a < b, b, a)
     # Where a pole of the numerator meets one of the denominator, the limit is another value of the function.
     limit = _is_pole(small) & (large == np.rint(large)) & (small + large < 1)
-    small = choose(limit, 1 - small - large, small)
+    small = either(limit, 1 - small - large, small)
     total = small + large
     if (large >= LARGE) & (total >= LARGE) & (small < 2 * large):
         # The large terms of the two series would cancel.
@@ -103,7 +104,7 @@ def betaln(a: Any, b: Any) -> Any:
         ratio = small - (large - 0.5) * np.log1p(small / large) - small * np.log(total) + rest
     else:
         ratio = gammaln(large) - gammaln(total)
-    return choose(_is_pole(small) | _is_pole(large), math.inf, gammaln(small) + ratio)
+    return either(_is_pole(small) | _is_pole(large), math.inf, gammaln(small) + ratio)
 
 
 def _as_python(x: Any, result: Any) -> Any:
@@ -116,7 +117,7 @@ def _as_python(x: Any, result: Any) -> Any:
 
 @implements(math.lgamma)
 def lgamma(x: Any, /) -> Any:
-    return _as_python(float(x), choose(math.isinf(x), math.inf, gammaln(np.float64(float(x)))))
+    return _as_python(float(x), either(math.isinf(x), math.inf, gammaln(np.float64(float(x)))))
 
 
 @implements(math.gamma)

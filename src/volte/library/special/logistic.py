@@ -9,30 +9,30 @@ import numpy as np
 
 from volte.frontend.registry import elementwise, implements
 from volte.library import core, guidance
-from volte.library.reductions import over_axes
-from volte.library.special.evaluation import choose, size_of
+from volte.library.common import either, require_real
+from volte.library.special.evaluation import size_of
 
 
 @elementwise("scipy.special.expit")
 def expit(x: Any) -> Any:
     decay = np.exp(-size_of(x))
-    return choose(x < 0, decay, 1) / (1 + decay)
+    return either(x < 0, decay, 1) / (1 + decay)
 
 
 @elementwise("scipy.special.log_expit")
 def log_expit(x: Any) -> Any:
-    return choose(x < 0, x, -0.0) - np.log1p(np.exp(-size_of(x)))
+    return either(x < 0, x, -0.0) - np.log1p(np.exp(-size_of(x)))
 
 
 @elementwise("scipy.special.logit")
 def logit(p: Any) -> Any:
-    return choose(p < 0.25, np.log(p / (1 - p)), np.log1p((2 * p - 1) / (1 - p)))
+    return either(p < 0.25, np.log(p / (1 - p)), np.log1p((2 * p - 1) / (1 - p)))
 
 
 def _times_logarithm(x: Any, y: Any, logarithm: Any) -> Any:
     # Where the plain product is zero anyway, it is kept for its slope.
-    product = choose(x == 0, x * logarithm + 0.0, x * logarithm)
-    return choose((x == 0) & (y == y) & ~np.isfinite(logarithm), 0, product)
+    product = either(x == 0, x * logarithm + 0.0, x * logarithm)
+    return either((x == 0) & (y == y) & ~np.isfinite(logarithm), 0, product)
 
 
 @elementwise("scipy.special.xlogy")
@@ -47,13 +47,12 @@ def xlog1py(x: Any, y: Any) -> Any:
 
 @elementwise("scipy.special.entr")
 def entr(x: Any) -> Any:
-    return choose(x < 0, -math.inf, choose(x == 0, 0, -x * np.log(x)))
+    return either(x < 0, -math.inf, either(x == 0, 0, -x * np.log(x)))
 
 
 def _real(a: Any, name: Any) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind == "c":
-        core.refuse(f"`{name}` of complex numbers is not supported", "write it with `np.exp` and `np.sum`")
+    require_real(a, name)
     return a
 
 
@@ -72,7 +71,7 @@ def logsumexp(
     )
     a = np.atleast_1d(np.asarray(a, dtype))
     counted = a if b is None else np.where(np.asarray(b) == 0, -math.inf, a)
-    top = over_axes(counted, axis, True, lambda shape, item: core.fold("maximum", shape, item))
+    top = np.max(counted, axis, keepdims=True, initial=-math.inf)
     terms = np.exp(a - _shift(top))
     if b is not None:
         terms = np.where((np.asarray(b) == 0) & ~np.isfinite(terms), 0, terms * np.asarray(b, dtype))

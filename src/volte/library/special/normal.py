@@ -9,8 +9,9 @@ import numpy as np
 
 from volte.frontend.registry import elementwise
 from volte.library import core
+from volte.library.common import either
 from volte.library.special.coefficients import ERFCX, ERFINV_FAR, ERFINV_MIDDLE, ERFINV_NEAR
-from volte.library.special.evaluation import at_most, choose, in_double, polynomial, size_of
+from volte.library.special.evaluation import at_most, in_double, polynomial, size_of
 
 ROOT_HALF = math.sqrt(0.5)
 
@@ -50,7 +51,7 @@ def ndtr(x: Any) -> Any:
 @in_double("log_ndtr")
 def log_ndtr(x: Any) -> Any:
     scaled, exponent = 0.5 * _scaled_tail(size_of(x) * ROOT_HALF), -0.5 * x * x
-    return choose(x < 0, np.log(scaled) + exponent, np.log1p(-scaled * np.exp(exponent)))
+    return either(x < 0, np.log(scaled) + exponent, np.log1p(-scaled * np.exp(exponent)))
 
 
 def _inverse(x: Any, complement: Any) -> Any:
@@ -58,8 +59,8 @@ def _inverse(x: Any, complement: Any) -> Any:
     w = -np.log(complement)
     if w > 4:
         root = np.sqrt(w)
-        far = choose(w == math.inf, w, root * polynomial(ERFINV_FAR, 2 / np.sqrt(root) - 0.6875))
-        return x * choose(w > 16, far, polynomial(ERFINV_MIDDLE, root - 3))
+        far = either(w == math.inf, w, root * polynomial(ERFINV_FAR, 2 / np.sqrt(root) - 0.6875))
+        return x * either(w > 16, far, polynomial(ERFINV_MIDDLE, root - 3))
     return x * polynomial(ERFINV_NEAR, w - 2)
 
 

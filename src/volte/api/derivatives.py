@@ -36,7 +36,7 @@ from volte.frontend.values import (
     type_of,
 )
 from volte.ir.types import Operand, constant, element_of
-from volte.signature import child_path
+from volte.signature import COMPLEX_NUMBERS, child_path
 
 _LABELS = (types.NoneType, str, types.FunctionType, np.ufunc, np.dtype, type, Compiled)
 """What may stand beside the numbers in a differentiated tree. It has no numbers of its own to overlook."""
@@ -208,6 +208,10 @@ def _require_floats(tree: Tree | Static, leaves: Iterator[Operand], path: str) -
                 f"cannot differentiate by `{path}`, which is a {type(tree.value).__name__}",
                 "pass floats and float arrays, or tuples, lists, dicts and dataclasses of them",
             )
+    elif tree.kind in COMPLEX_NUMBERS:
+        raise CompileError(
+            f"cannot differentiate by `{path}`, which is a complex value", "pass its real and imaginary parts"
+        )
     elif tree.kind is not None:
         for key, child in zip(tree.keys, tree.children, strict=True):
             _require_floats(child, leaves, child_path(path, tree.kind, key))

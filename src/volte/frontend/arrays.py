@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import masks, numbers
+from volte.frontend import masks, numbers, registry
 from volte.frontend.context import Context, Raised
 from volte.frontend.values import (
     AXES,
     Array,
+    Container,
     Range,
     Root,
+    Rows,
     Value,
     from_parts,
     identity,
@@ -104,9 +106,8 @@ def materialise(context: Context, array: Array) -> Var:
 def copy(context: Context, array: Array) -> Var:
     """The array's elements as an IR value that no root holds yet."""
     require_real(array.element)
-    return context.builder.map(
-        array.shape, lambda *at: context.builder.read(context.contents(array.root), array.at(at))
-    )
+    content = context.contents(array.root)
+    return context.builder.map(array.shape, lambda *at: context.builder.read(content, array.at(at)))
 
 
 def doubtful_copy(context: Context, array: Array) -> Array:
@@ -364,6 +365,10 @@ def as_array(context: Context, value: Value, type: Scalar | None = None) -> Arra
         return build(context, value.shape, lambda *at: numbers.cast(context, item(context, value, at), type))
     if isinstance(value, range | Range):
         return as_array(context, context.call(np.arange, value.start, value.stop, value.step), type)
+    if isinstance(value, Container) and isinstance(value.items, Rows):
+        made: Array = context.call(registry.METHODS[list, "__array__"], value, type and type.dtype)
+        context.untyped.update([] if type else [made.root.content])
+        return made
     nested = _nested(value)
     if is_static(nested):
         values = context.compute(np.array, nested, type and type.dtype)

@@ -180,7 +180,10 @@ def _bind(
     arguments: Sequence[Value],
     keywords: dict[str, Value],
 ) -> dict[str, Value]:
-    signature = _signature(definition)
+    signature, parameters = _signature(definition), definition.args
+    is_plain = len(parameters.args) + len(parameters.posonlyargs) == len(signature.parameters)
+    if is_plain and len(arguments) == len(signature.parameters) and not keywords:
+        return dict(zip(signature.parameters, arguments, strict=True))
     try:
         given = signature.bind_partial(*arguments, **keywords).arguments
         for name, parameter in signature.parameters.items():

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -18,12 +18,17 @@ import numpy as np
 
 from volte.errors import CompileError, Failure, GuardFailed, Location
 from volte.frontend.values import (
+    Alias,
+    Array,
     Cell,
     Complex,
+    Container,
+    Memory,
     NeedsUnrolling,
     Number,
     Poison,
     Root,
+    Stale,
     Value,
     number,
     parts_of,
@@ -79,8 +84,10 @@ class Path:
     before: dict[Cell, Any] = field(default_factory=dict)
     after: dict[Cell, Any] = field(default_factory=dict)
     """With `before`, the contents of the older cells that it changed."""
-    linked: list[Root] = field(default_factory=list)
-    """The roots made on it that have links."""
+    linked: list[Memory] = field(default_factory=list)
+    """The roots and containers made on it that have links."""
+    caught_up: dict[Root, None] = field(default_factory=dict)
+    """The roots that lagged when it read them."""
     carried: dict[Root, tuple[Var, Var]] = field(default_factory=dict)
     """In a loop: for each older root that it has looked at, the content outside and the parameter inside."""
 
@@ -91,9 +98,10 @@ class Context:
     capture: Callable[[Source], Value]
     """The value at a place outside the arguments, which is then watched on every call."""
 
-    def __init__(self, options: Options, earlier_variants: int, decides_branches: bool) -> None:
+    def __init__(self, options: Options, earlier_variants: int, specialises: bool) -> None:
         self.options = options
-        self._decides_branches = decides_branches
+        self.specialises = specialises
+        """Whether to guard on whatever makes more known: the conditions of branches, and the lengths of lists."""
         self.eager = earlier_variants < MOST_EAGER_VARIANTS
         self._may_guard = earlier_variants < MOST_GUARDED_VARIANTS
         self.builder = Builder()
@@ -111,6 +119,12 @@ class Context:
         """Where the latest of the user's functions to return had got to."""
         self.unrolled = 1
         """How many copies of the current statement the enclosing unrolled loops make."""
+        self.may_unroll = False
+        """Whether an enclosing loop will be written out if `NeedsUnrolling` is raised."""
+        self.lagging: dict[Root, None] = {}
+        """Every root that has lagged."""
+        self.untyped: set[Var] = set()
+        """Arrays made from lists that may be empty, for which NumPy would find no dtype."""
         self.outside_parallel: tuple[Scope, int] | None = None
         """Within the body of a parallel op: where the outermost one will stand, and when it began."""
         self.saw_disorder = False
@@ -145,42 +159,119 @@ class Context:
             for root, (outside, _) in path.carried.items():
                 root.content = outside
 
-    def contents(self, root: Root) -> Var:
-        """A root's IR value. Every enclosing loop carries it from now on, since a write may still follow."""
+    # Memory
+
+    def _is_outside_parallel(self, memory: Memory) -> bool:
+        return self.outside_parallel is not None and memory.born < self.outside_parallel[1]
+
+    def stored(self, root: Root) -> Var:
+        """A root's IR value, which may lag. Every enclosing loop carries it from now on, since a write may follow."""
         usable(root.content)
         for path in self.paths if root.writable else ():
+            if self.outside_parallel and root.born < self.outside_parallel[1] < path.start:
+                break
             if path.repeats and root.born < path.start and root not in path.carried:
                 path.carried[root] = (root.content, fresh(root.content.type))
                 root.content = path.carried[root][1]
         return as_var(root.content)
 
-    def aliases(self, root: Root) -> dict[Root, Operand | None]:
+    def contents(self, root: Root) -> Var:
+        """A root's present IR value."""
+        if not (ahead := root.lag.content):
+            return self.stored(root)
+        for path in self.paths:
+            path.caught_up[root] = None
+        if self.outside_parallel is None:
+            self.catch_up(root, ahead)
+            return self.stored(root)
+        # Nothing that a parallel body computes may be kept.
+        is_old = all(map(self._is_outside_parallel, ahead))
+        with self.builder.inside(self.outside_parallel[0] if is_old else self.builder.current):
+            return self._caught_up(root, ahead)
+
+    def catch_up(self, root: Root, ahead: frozenset[Root]) -> None:
+        if ahead:
+            with self.builder.inside(self.paths[-1].scope):
+                self.set(root, self._caught_up(root, ahead))
+            self.set(root.lag, root.lag.content - ahead)
+
+    def _caught_up(self, root: Root, ahead: Collection[Root]) -> Var:
+        builder, content = self.builder, self.stored(root)
+        for newer in sorted(ahead, key=lambda other: other.born):
+            source = self.contents(newer)
+            for condition, window in newer.links[root] or ():
+
+                def take_over() -> tuple[Var]:
+                    if window is None:
+                        return (builder.map(root.shape, lambda *at: builder.read(source, at)),)
+                    place = Array(root, *window).at
+                    return (
+                        builder.scatter(
+                            content, window.shape, lambda *at: (place(at), builder.read(source, at))
+                        ),
+                    )
+
+                content = as_var(builder.branch(condition, take_over, lambda: (content,))[0])
+        return content
+
+    def aliases(self, memory: Memory) -> dict[Memory, tuple[Alias, ...] | None]:
         newer = {
-            other: other.links[root] for path in self.paths for other in path.linked if root in other.links
+            other: other.links[memory]
+            for path in self.paths
+            for other in path.linked
+            if memory in other.links
         }
-        return root.links | newer
+        return memory.links | newer
 
-    def link(self, root: Root, older: Root, condition: Operand | None) -> None:
-        if not root.links:
-            self.paths[-1].linked.append(root)
-        root.links[older] = condition
+    def link(self, memory: Memory, older: Memory, alias: Alias | None) -> None:
+        if not memory.links:
+            self.paths[-1].linked.append(memory)
+        known = memory.links.get(older, ())
+        memory.links[older] = None if alias is None or known is None else (*known, alias)
 
-    def replace_contents(self, root: Root, content: Var) -> None:
-        """Write a root, and whatever may be the same memory."""
-        builder = self.builder
-        self.set(root, content)
-        for other, same in self.aliases(root).items():
-            if same is None and not other.writable:
+    def replace_contents(self, memory: Memory, content: Any) -> None:
+        """Write a root or a container, and whatever may be the same memory.
+
+        A newer root takes the write over at once; usually nothing reads it again, and that is dead code. An older
+        one *lags* until it is read, so buffers that are swapped in a loop reach the caller's arrays only once.
+        """
+        aliases = self.aliases(memory)
+        kind = memory.kind.__name__ if isinstance(memory, Container) else "array"
+        for reason in (reason for other in (memory, *aliases) for reason in other.seal.content):
+            raise NeedsUnrolling(
+                f"this {kind} cannot be changed: {reason}", "change a copy, and return that if it is needed"
+            )
+        if self._is_outside_parallel(memory):
+            raise CompileError(
+                f"this {kind} is changed by a function that runs for all elements at once", "use a `for` loop"
+            )
+        self.set(memory, content)
+        for other, known in aliases.items():
+            if isinstance(memory, Root) and isinstance(other, Root) and known is not None:
+                self._pass_on(memory, other, known)
+            elif isinstance(other, Root) and not other.writable:
                 raise CompileError("this may write to a read-only array", "write to a `.copy()`")
-            if same is None:
-                self.set(other, _stale(builder.location.line if builder.location else 0))
-            elif not other.writable:
-                self.check(builder.apply("invert", same), ValueError, "assignment destination is read-only")
-            elif not isinstance(other.content, Poison):
-                old = self.contents(other)
+            else:
+                self.set(other, _stale(kind, self.builder.location))
+
+    def _pass_on(self, root: Root, other: Root, known: tuple[Alias, ...]) -> None:
+        builder = self.builder
+        if not other.writable:
+            for alias in known:
+                self.check(
+                    builder.apply("invert", alias.condition),
+                    ValueError,
+                    "assignment destination is read-only",
+                )
+        elif other in root.links:
+            self.lagging[other] = None
+            self.set(other.lag, other.lag.content | {root})
+        elif not isinstance(other.content, Poison):
+            for condition, window in known:
+                old, place = self.stored(other), Array(root, *window).at if window else tuple
                 (new,) = builder.branch(
-                    same,
-                    lambda: (builder.map(other.shape, lambda *at: builder.read(content, at)),),
+                    condition,
+                    lambda: (builder.map(other.shape, lambda *at: builder.read(root.content, place(at))),),
                     lambda: (old,),
                 )
                 self.set(other, new)
@@ -272,9 +363,9 @@ class Context:
     def decide(self, condition: Operand) -> bool | None:
         """The truth of a branch's condition, if only one side need be compiled."""
         truth = self.builder.facts.truth(condition)
-        return self._guard_truth(condition) if truth is None and self._decides_branches else truth
+        return self.guard_truth(condition) if truth is None and self.specialises else truth
 
-    def _guard_truth(self, condition: Operand) -> bool | None:
+    def guard_truth(self, condition: Operand) -> bool | None:
         if not isinstance(condition, Var):
             return None
         if condition in self._examples:
@@ -285,7 +376,7 @@ class Context:
         if not isinstance(op, Apply):
             return None
         if op.name == "invert":
-            inner = self._guard_truth(op.operands[0])
+            inner = self.guard_truth(op.operands[0])
             return None if inner is None else not inner
         examples = [self.example(operand) if isinstance(operand, Index) else None for operand in op.operands]
         if None in examples or op.name not in _OPPOSITES:
@@ -308,7 +399,7 @@ class Context:
             if (example := self.example(operand)) is not None:
                 self.guard("equal", operand, Index(example))
                 return number(Index(example), value.weak)
-        elif operand.type is BOOL and (truth := self._guard_truth(operand)) is not None:
+        elif operand.type is BOOL and (truth := self.guard_truth(operand)) is not None:
             return truth
         raise NeedsUnrolling(
             f"{role} must be known when compiling, but is computed at run time",
@@ -316,8 +407,8 @@ class Context:
         )
 
 
-def _stale(line: int) -> Poison:
-    return Poison(
-        f"this array may or may not share memory with one that was written at line {line}",
+def _stale(kind: str, location: Location | None) -> Stale:
+    return Stale(
+        f"this {kind} may or may not share memory with one that was written at line {location and location.line}",
         "make that explicit: write to a `.copy()`, or through a plain slice of the array itself",
     )

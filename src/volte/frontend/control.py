@@ -8,12 +8,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection
+from typing import Any
 
 from volte.errors import CompileError
 from volte.frontend import merging
 from volte.frontend.context import Context, Path, Raised
-from volte.frontend.merging import Extraction, Form, Link, NumberForm, form_of, join
-from volte.frontend.values import UNBOUND, Cell, Poison, Root, Value, usable
+from volte.frontend.forms import Form, NumberForm, content_form, has_rows, join, outside
+from volte.frontend.merging import Extraction, Link
+from volte.frontend.values import (
+    UNBOUND,
+    Cell,
+    Marks,
+    Memory,
+    NeedsUnrolling,
+    Poison,
+    Root,
+    Stale,
+    Value,
+    usable,
+)
 from volte.ir.index import Index
 from volte.ir.types import Operand, use
 from volte.ir.values import BOOL, TRUE, Var, now
@@ -73,45 +86,79 @@ def _adopt(context: Context, path: Path) -> None:
     context.paths[-1].linked += path.linked
 
 
+class _Marking:
+    """The marks that hold beyond some paths."""
+
+    def __init__(self) -> None:
+        self.members: dict[Marks, frozenset[Any]] = {}
+        self.handed_over: dict[Root, None] = {}
+        """The roots that will lag behind those that the merge makes."""
+
+    def add(self, context: Context, path: Path, extraction: Extraction, links: dict[Link, bool]) -> None:
+        found = {cell: cell.content for cell in path.before if isinstance(cell, Marks)}
+        for root in context.lagging:
+            if root.born < path.start and not isinstance(root.content, Poison):
+                found[root.lag], is_handed_over = extraction.hand_over(root, links)
+                self.handed_over.update(dict.fromkeys([root] * is_handed_over))
+            else:
+                found.pop(root.lag, None)
+        for cell, members in found.items():
+            self.members[cell] = self.members.get(cell, frozenset()) | members
+
+    def apply(self, context: Context, made: Collection[Memory], keeps: bool) -> None:
+        """If it `keeps`, what the marks hold now stays in them. Seals always do."""
+        lags = {root.lag for root in context.lagging}
+        for cell, members in self.members.items():
+            if (members := members | cell.content if keeps or cell not in lags else members) != cell.content:
+                context.set(cell, members)
+        for root in self.handed_over:
+            context.set(root.lag, root.lag.content | {new for new in made if new.links.get(root)})
+
+
 def _merge(
     context: Context, condition: Operand, paths: tuple[Path, Path], start: int, dead: Collection[Cell]
 ) -> None:
-    changed = {**paths[0].after, **paths[1].after}
-    cells = [cell for cell in changed if not isinstance(cell, Root) and cell not in dead]
-    roots = [cell for cell in changed if isinstance(cell, Root)]
+    changed = [cell for cell in {**paths[0].after, **paths[1].after} if not isinstance(cell, Root | Marks)]
     stale = {
-        root: content
+        cell: content
         for path in paths
-        for root in roots
-        if isinstance(content := path.after.get(root), Poison)
+        for cell, content in path.after.items()
+        if isinstance(cell, Memory) and isinstance(content, Stale)
     }
-    roots = [root for root in roots if root not in stale]
+    cells = [cell for cell in changed if cell not in dead and cell not in stale]
 
     sides = []
     for path in paths:
         with context.following(path):
-            sides.append([form_of(cell.content, start) for cell in cells])
+            sides.append([outside(content_form(cell), start) for cell in cells])
     forms = [join(first, second, context) for first, second in zip(*sides, strict=True)]
-    extractions = [Extraction(context, start) for _ in paths]
+    extractions, marking = [Extraction(context, start) for _ in paths], _Marking()
     for path, extraction in zip(paths, extractions, strict=True):
         with context.following(path):
-            extraction.operands += map(context.contents, roots)
             for cell, form in zip(cells, forms, strict=True):
                 extraction.add(form, cell.content)
     links = merging.join_links({}, *extractions)
-    for extraction in extractions:
-        extraction.add_links(links)
+    for path, extraction in zip(paths, extractions, strict=True):
+        with context.following(path):
+            marking.add(context, path, extraction, links)
+    roots = [
+        cell for cell in {**paths[0].after, **paths[1].after} if isinstance(cell, Root) and cell not in stale
+    ]
+    regions = []
+    for path, extraction in zip(paths, extractions, strict=True):
+        with context.following(path):
+            extraction.add_links(links)
+            regions.append(path.scope.close([*map(context.stored, roots), *extraction.operands]))
 
-    regions = [path.scope.close(side.operands) for path, side in zip(paths, extractions, strict=True)]
     results = iter(context.builder.emit_branch(condition, *regions))
     contents: dict[Cell, Value] = {
         **dict.fromkeys(changed, UNBOUND),
         **{root: next(results) for root in roots},
     }
-    contents.update(stale.items())
-    contents.update(zip(cells, merging.rebuild(context, forms, links, results), strict=True))
-    for cell, content in contents.items():
+    values, made = merging.rebuild(context, forms, links, results)
+    for cell, content in (*contents.items(), *stale.items(), *zip(cells, values, strict=True)):
         context.set(cell, content)
+    marking.apply(context, made, keeps=False)
 
 
 def loop(
@@ -121,12 +168,14 @@ def loop(
     changing: Collection[Cell],
     dead: Collection[Cell],
     strict: bool,
+    grows: bool = True,
 ) -> None:
     """`body` takes the index and says whether to go on. `changing` is a guess at the cells that it assigns.
 
-    A cell whose values cannot be merged is an error at once if `strict`, and else when it is used.
+    A cell whose values cannot be merged is an error at once if `strict`, and else when it is used. So is
+    a list that would get a run-time length, unless it `grows`.
     """
-    _Loop(context, count, body, dead, strict).run(changing)
+    _Loop(context, count, body, dead, strict, grows).run(changing)
 
 
 class _Loop:
@@ -137,20 +186,23 @@ class _Loop:
         body: Callable[[Index], Operand],
         dead: Collection[Cell],
         strict: bool,
+        grows: bool,
     ) -> None:
         self.context = context
         self.count = count
         self.body = body
         self.dead = dead
         self.strict = strict
+        self.grows = grows
         self.start = now()
         self.forms: dict[Cell, Form] = {}
         self.links: dict[Link, bool] = {}
-        self.stale: dict[Root, Poison] = {}
+        self.stale: dict[Cell, Poison] = {}
+        self.marking = _Marking()
 
     def run(self, changing: Collection[Cell]) -> None:
         for cell in changing:
-            if isinstance(form := form_of(cell.content, self.start), NumberForm):
+            if isinstance(form := content_form(cell), NumberForm):
                 self.forms[cell] = dataclasses.replace(form, parts=None)
         location = self.context.builder.location
         for _ in range(MOST_ATTEMPTS):
@@ -168,9 +220,10 @@ class _Loop:
         return extraction
 
     def _enter(self, operands: list[Operand]) -> None:
-        values = merging.rebuild(self.context, list(self.forms.values()), self.links, iter(operands))
+        values, made = merging.rebuild(self.context, list(self.forms.values()), self.links, iter(operands))
         for cell, content in (*zip(self.forms, values, strict=True), *self.stale.items()):
             self.context.set(cell, content)
+        self.marking.apply(self.context, made, keeps=True)
 
     def _attempt(self) -> bool:
         context, builder, location = self.context, self.context.builder, self.context.builder.location
@@ -199,6 +252,11 @@ class _Loop:
             region = path.scope.close((proceed, *following))
 
         builder.location = location
+        if late := [root for root in path.caught_up if root.born < self.start and root.lag.content]:
+            # Catching up once is cheaper than doing so in each iteration.
+            for root in late:
+                context.contents(root)
+            return False
         initial = entry.operands + [use(outside) for outside, _ in path.carried.values()]
         results = builder.emit_loop(self.count, initial, region)
         for root, result in zip(path.carried, results[len(carries) :], strict=True):
@@ -209,19 +267,32 @@ class _Loop:
 
     def _settle(self, path: Path) -> list[Operand] | None:
         """At the end of the body: the next carries, or None if the guess had to be widened."""
-        before = dict(self.forms), self.links, len(self.stale)
+        context, before = self.context, self._guess()
         for cell, initial in list(path.before.items()):
-            if isinstance(cell, Root):
-                if isinstance(cell.content, Poison):
-                    self.stale.setdefault(cell, cell.content)
-            elif cell not in self.dead:
-                form = self.forms.get(cell) or form_of(initial, self.start)
-                joined = join(form, form_of(cell.content, self.start), self.context)
-                if joined != form or cell in self.forms:
-                    self.forms[cell] = usable(joined) if self.strict and joined != form else joined
+            if isinstance(cell, Memory) and isinstance(cell.content, Stale):
+                self.stale.setdefault(cell, cell.content)
+                self.forms.pop(cell, None)
+            elif not isinstance(cell, Root | Marks) and cell not in self.dead:
+                self._widen(cell, initial)
         extraction = self._extract()
         self.links = merging.join_links(self.links if self.forms == before[0] else {}, extraction)
-        if (self.forms, self.links, len(self.stale)) != before:
+        self.marking.add(context, path, extraction, self.links)
+        if self._guess() != before:
             return None
         extraction.add_links(self.links)
         return extraction.operands
+
+    def _guess(self) -> tuple[object, ...]:
+        marks = {cell: members for cell, members in self.marking.members.items() if members}
+        return dict(self.forms), self.links, len(self.stale), marks, len(self.marking.handed_over)
+
+    def _widen(self, cell: Cell, initial: Value) -> None:
+        if (form := self.forms.get(cell)) is None:
+            final, cell.content = cell.content, initial
+            form, cell.content = outside(content_form(cell), self.start), final
+        joined = join(form, outside(content_form(cell), self.start), self.context)
+        if joined == form and (cell in self.forms or not any(merging.parameters(form))):
+            return
+        if not self.grows and has_rows(joined) and not has_rows(form):
+            raise NeedsUnrolling("this list would have a length that is known only at run time")
+        self.forms[cell] = usable(joined) if self.strict else joined

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 
 from volte.errors import CompileError
-from volte.frontend import control, iteration, names, operators
+from volte.frontend import comprehensions, control, iteration, operators
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.source import Definition
 from volte.frontend.values import (
@@ -99,8 +99,8 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
             return closure(frame, node)
         case ast.Dict():
             return _dictionary(frame, node)
-        case ast.ListComp() | ast.DictComp():
-            return _comprehension(frame, node)
+        case ast.ListComp() | ast.DictComp() | ast.GeneratorExp():
+            return comprehensions.evaluate(frame, node, evaluate(frame, node.generators[0].iter))
         case ast.NamedExpr():
             value = evaluate(frame, node.value)
             frame.store(node.target.id, value)
@@ -144,14 +144,7 @@ def spread(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
 
 def call(frame: Frame, node: ast.Call) -> Value:
     function = evaluate(frame, node.func)
-    first = node.args[0] if node.args else None
-    if isinstance(first, ast.GeneratorExp) and any(
-        function is eager for eager in (sum, min, max, tuple, list)
-    ):
-        # These use up a generator at once, so nothing can tell it from a list.
-        arguments = (_comprehension(frame, first), *spread(frame, node.args[1:]))
-    else:
-        arguments = spread(frame, node.args)
+    arguments = spread(frame, node.args)
     keywords = {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -273,35 +266,6 @@ def _dictionary(frame: Frame, node: ast.Dict) -> Container:
             name = frame.context.static(evaluate(frame, key), "a key")
             content[name] = evaluate(frame, value)
     return Container(dict, content)
-
-
-def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
-    """Comprehensions are written out, so their lengths must be known."""
-    context = frame.context
-    targets = [name for generator in node.generators for name in names.assigned(generator.target)]
-    inner = Frame(context, frame.function, frame.name, frame.names, targets, frame)
-    inner.caller = frame.caller
-    results = []
-
-    def produce(depth: int) -> None:
-        if depth == len(node.generators):
-            results.append(
-                spread(inner, [node.key, node.value])
-                if isinstance(node, ast.DictComp)
-                else evaluate(inner, node.elt)
-            )
-            return
-        generator = node.generators[depth]
-        for item in iteration.all_items(context, evaluate(inner if depth else frame, generator.iter)):
-            assign(inner, generator.target, item)
-            tests = (number(condition(inner, test), weak=True) for test in generator.ifs)
-            if all(context.static(test, "the `if` of a comprehension") for test in tests):
-                produce(depth + 1)
-
-    produce(0)
-    if isinstance(node, ast.DictComp):
-        return Container(dict, {context.static(key, "a key"): value for key, value in results})
-    return Container(list, tuple(results))
 
 
 def _text(frame: Frame, node: ast.JoinedStr) -> Value:

@@ -15,6 +15,7 @@ from volte.frontend.values import (
     Value,
     is_huge,
     is_number,
+    is_sequence,
     sequence_items,
     type_of,
 )
@@ -188,8 +189,8 @@ def _is_mask(part: Value) -> bool:
 def _normal_part(context: Context, part: Value) -> Value:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
-    if (items := sequence_items(part)) is not None or isinstance(part, range | Range):
-        part = arrays.as_array(context, part, INT64 if items == () else None)
+    if is_sequence(part) or isinstance(part, range | Range):
+        part = arrays.as_array(context, part, INT64 if sequence_items(part) == () else None)
     if not (is_number(part) or isinstance(part, Array)) or type_of(part).kind in "fc" or is_huge(part):
         context.fail(IndexError, INVALID)
     if type_of(part) is BOOL:

@@ -55,6 +55,24 @@ def _read(node: ast.AST) -> frozenset[str]:
     return frozenset(names)
 
 
+def _is_eager_call(node: ast.AST) -> bool:
+    if not (
+        isinstance(node, ast.Call) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp)
+    ):
+        return False
+    return getattr(node.func, "id", "") in ("sum", "min", "max", "any", "all", "list", "tuple")
+
+
+def resizes(loop: ast.For) -> bool:
+    """Whether the body calls a method that changes the length of the list that is looped over."""
+    return any(
+        isinstance(node, ast.Attribute)
+        and node.attr in ("append", "extend", "insert", "pop", "remove")
+        and ast.dump(node.value) == ast.dump(loop.iter)
+        for node in own_nodes(loop)
+    )
+
+
 def always_leaves(statements: Sequence[ast.stmt]) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, ast.If):
@@ -75,7 +93,14 @@ class Names:
         names = [*parameters, *(name for statement in body for name in assigned(statement))]
         self.locals = [name for name in dict.fromkeys(names) if name not in outer]
         # A nested function may read a variable at any time.
-        nested = (inner for node in nodes if isinstance(node, _SCOPES) for inner in ast.walk(node))
+        # So may a generator, unless it is used up where it is written.
+        eager = {
+            argument for node in nodes if _is_eager_call(node) for argument in ast.iter_child_nodes(node)
+        }
+        late = (
+            node for node in nodes if isinstance(node, (*_SCOPES, ast.GeneratorExp)) and node not in eager
+        )
+        nested = (inner for node in late for inner in ast.walk(node))
         self._shared = frozenset(node.id for node in nested if isinstance(node, ast.Name))
         self._body = [statement for statement in body if isinstance(statement, ast.stmt)]
 

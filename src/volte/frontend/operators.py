@@ -13,27 +13,29 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, numbers, registry, ufuncs
+from volte.frontend import arrays, indexing, lists, numbers, registry, ufuncs
 from volte.frontend.context import Context
 from volte.frontend.values import (
     COMPLEX128,
     Array,
     Complex,
     Container,
+    Memory,
     Method,
     Number,
     Range,
+    Rows,
     Value,
     from_parts,
-    is_huge,
     is_number,
+    is_sequence,
     is_static,
     is_weak,
-    number,
     operand_of,
     parts_of,
     python_type,
     sequence_items,
+    type_of,
 )
 from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand
@@ -66,6 +68,9 @@ UFUNCS: dict[str, Any] = {
     "abs": np.absolute,
 }
 """By the name of the operator's special method."""
+
+LONGEST_REPEATED_LIST = 64
+"""A longer `[x] * n` keeps its items in rows."""
 
 FIXED_PACKAGES = ("numpy", "scipy", "math", "cmath", "operator", "functools", "builtins", "volte")
 """Their attributes are taken never to change."""
@@ -113,8 +118,7 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
     is_repetition = name == "mul" and not any(isinstance(value, Array) for value in values)
     numeric = [is_numeric(value) and not is_weak(value) for value in values]
     like_arrays = all(
-        is_numeric(value) or sequence_items(value) is not None or isinstance(value, range | Range)
-        for value in values
+        is_numeric(value) or is_sequence(value) or isinstance(value, range | Range) for value in values
     )
     if all(map(is_numeric, values)) or (any(numeric) and like_arrays and not is_repetition):
         return (
@@ -134,26 +138,25 @@ def _is_for_python_complex(name: str, values: Sequence[Value]) -> bool:
 
 
 def _operate_on_objects(context: Context, name: str, left: Value, right: Value) -> Value:
+    if is_sequence(left) and is_sequence(right) and isinstance(left, tuple) != isinstance(right, tuple):
+        if name in ("eq", "ne"):
+            return name == "ne"
+        context.fail(TypeError, f"the operator `{name}` is not defined between a list and a tuple")
+    if name == "mul" and is_sequence(right):
+        left, right = right, left
     first, second = sequence_items(left), sequence_items(right)
-    alike = isinstance(left, tuple) == isinstance(right, tuple)
 
-    def like(original: Value, items: tuple[Value, ...]) -> Value:
-        return items if isinstance(original, tuple) else Container(list, items)
+    def like(items: tuple[Value, ...]) -> Value:
+        return items if isinstance(left, tuple) else Container(list, items)
 
-    if name == "add" and first is not None and second is not None and alike:
-        return like(left, first + second)
-    if name == "mul" and (first is None) != (second is None):
-        sequence, items, count = (right, second, left) if first is None else (left, first, right)
-        return like(
-            sequence, context.compute(operator.mul, items, context.static(count, "the number of repeats"))
-        )
-    if name in ("eq", "ne") and first is not None and second is not None:
-        same: Operand = FALSE
-        if alike and len(first) == len(second):
-            same = context.builder.all(
-                [truth(context, operate(context, "eq", pair)) for pair in zip(first, second, strict=True)]
-            )
-        return number(same if name == "eq" else context.builder.apply("invert", same), weak=True)
+    if name == "add" and first is not None and second is not None:
+        return like(first + second)
+    is_short = isinstance(left, tuple) or (isinstance(right, int) and right <= LONGEST_REPEATED_LIST)
+    if name == "mul" and first is not None and is_number(right) and is_short:
+        return like(context.compute(operator.mul, first, context.static(right, "the number of repeats")))
+    function = registry.METHODS.get((list, f"__{name}__"))
+    if function and is_sequence(left) and (is_number(right) if name == "mul" else is_sequence(right)):
+        return context.call(function, left, right)
     if (
         name in ("eq", "ne")
         and not any(isinstance(value, Array) for value in (left, right))
@@ -174,12 +177,11 @@ def operate_in_place(
         return ufuncs.call(context, UFUNCS[name], (target, value, target), {}, products)
     if function := special_method(context, target, f"__i{name}__"):
         return context.call(function, value)
-    if isinstance(target, Container) and target.kind is list and name in ("add", "mul"):
-        change(
-            context,
-            target,
-            operate(context, name, (target.items, context.call(tuple, value) if name == "add" else value)),
-        )
+    if python_type(target) is list and name == "add":
+        context.call(registry.METHODS[list, "extend"], target, value)
+        return target
+    if python_type(target) is list and name == "mul":
+        context.replace_contents(target, operate(context, name, (target, value)).items)
         return target
     return operate(context, name, (target, value), products)
 
@@ -208,12 +210,17 @@ def identical(left: Value, right: Value) -> bool:
     if (
         isinstance(left, Array | Number | Complex | tuple)
         or isinstance(right, Number | Complex)
-        or getattr(left, "frozen", False)
+        or _may_be_shared(left)
+        or _may_be_shared(right)
     ):
         raise CompileError(
             "whether these two are the same object is not known when compiling", "compare them with `==`"
         )
     return bool(left == right) if is_number(left) else left is right
+
+
+def _may_be_shared(value: Value) -> bool:
+    return isinstance(value, Memory) and bool(value.links or value.seal.content)
 
 
 def contains(context: Context, collection: Value, item: Value) -> Value:
@@ -223,12 +230,12 @@ def contains(context: Context, collection: Value, item: Value) -> Value:
         return context.static(item, "a key") in collection.items
     if isinstance(collection, Array):
         return context.call(bool, context.call(np.any, operate(context, "eq", (collection, item))))
-    found: Operand = FALSE
-    for candidate in context.call(tuple, collection):
-        found = context.builder.apply(
-            "bitwise_or", found, truth(context, operate(context, "eq", (item, candidate)))
-        )
-    return number(found, weak=True)
+    if function := special_method(context, collection, "__contains__"):
+        return context.call(bool, context.call(function, item))
+    kind = (
+        range if python_type(collection) is range and is_number(item) and type_of(item).is_integer else list
+    )
+    return context.call(registry.METHODS[kind, "__contains__"], collection, item)
 
 
 # Subscripts
@@ -239,16 +246,20 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         return indexing.get_item(context, value, key)
     if function := special_method(context, value, "__getitem__"):
         return context.call(function, key)
-    if (items := sequence_items(value)) is not None:
-        if isinstance(key, Number) and (found := _number_at(context, items, key)) is not None:
-            return found
-        found = context.compute(operator.getitem, items, _static_key(context, key))
-        return Container(list, found) if isinstance(key, slice) and not isinstance(value, tuple) else found
+    if (content := lists.content_of(value)) is not None:
+        if not isinstance(key, slice):
+            return lists.item(context, content, _position(context, content, key))
+        if isinstance(value, Container) and (isinstance(content, Rows) or not is_static(key)):
+            return context.call(registry.METHODS[list, "__getitem__"], value, key)
+        found = context.compute(operator.getitem, content, _static_key(context, key))
+        return found if isinstance(value, tuple) else Container(list, found)
     if isinstance(value, Container) and value.kind is dict:
         return context.compute(operator.getitem, value.items, _static_key(context, key))
     if is_number(value) and not is_weak(value):
         return indexing.get_item(context, arrays.as_array(context, value), key)
-    if (function := registry.METHODS.get((type(value), "__getitem__"))) is not None:
+    if (function := registry.METHODS.get((python_type(value), "__getitem__"))) and not (
+        isinstance(value, range) and is_static(key)
+    ):
         return context.call(function, value, key)
     if isinstance(value, str | bytes | range):
         return context.compute(operator.getitem, value, _static_key(context, key))
@@ -264,36 +275,19 @@ def _static_key(context: Context, key: Value) -> Value:
     return context.static(key, "an index into a tuple, list or dict")
 
 
-def are_like_numbers(items: Sequence[Value]) -> bool:
-    return len(set(map(python_type, items))) == 1 and is_number(items[0]) and not any(map(is_huge, items))
+def _position(context: Context, content: lists.Content, key: Value) -> Index:
+    index, length = numbers.to_index(context, key), lists.length(content)
+    if index.value is not None and length.value is not None:
+        return Index(context.compute(operator.getitem, range(length.value), index.value))
+    return indexing.checked_position(context, index, length, "a sequence")
 
 
-def _number_at(context: Context, items: tuple[Value, ...], key: Number) -> Value:
-    """An item at a run-time position, if all are numbers of one type."""
-    if not are_like_numbers(items):
-        return None
-    position = indexing.checked_position(
-        context, numbers.to_index(context, key), Index(len(items)), "a sequence"
-    )
-    newest = max(
-        (var.order[0] for item in items for part in parts_of(item) for var in part.variables), default=0
-    )
-    # The array is made outside the loops that do not change the items, or each look-up would make it again.
-    later = (path.scope.parent for path in context.paths[1:] if path.start > newest)
-    with context.builder.inside(next(later, None) or context.builder.current):
-        parts = arrays.as_array(context, items).parts
-    return from_parts(
-        [context.builder.read(part.root.content, (position,)) for part in parts], is_weak(items[0])
-    )
-
-
-def change(context: Context, container: Container, content: Any) -> None:
-    if container.frozen:
+def delete_item(context: Context, target: Value, key: Value) -> None:
+    if (function := registry.METHODS.get((python_type(target), "__delitem__"))) is None:
         raise CompileError(
-            f"this {container.kind.__name__} cannot be changed: {container.frozen}",
-            "make a new one, and return it if it is needed",
+            f"compiled code cannot delete from a {python_type(target).__name__}", "use a list or a dict"
         )
-    context.set(container, content)
+    context.call(function, target, key)
 
 
 def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
@@ -301,11 +295,13 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
         indexing.set_item(context, target, key, value)
     elif function := special_method(context, target, "__setitem__"):
         context.call(function, key, value)
-    elif isinstance(target, Container) and target.kind in (list, dict):
-        content = target.kind(target.items)
-        value = context.call(tuple, value) if isinstance(key, slice) else value
-        context.compute(operator.setitem, content, _static_key(context, key), value)
-        change(context, target, tuple(content) if target.kind is list else content)
+    elif python_type(target) is dict:
+        context.replace_contents(target, {**target.items, _static_key(context, key): value})
+    elif python_type(target) is list and isinstance(key, slice):
+        context.call(registry.METHODS[list, "__setitem__"], target, key, value)
+    elif python_type(target) is list:
+        position = _position(context, target.items, key)
+        context.replace_contents(target, lists.replaced(context, target.items, position, value))
     elif isinstance(target, tuple) or is_number(target):
         context.fail(TypeError, f"'{python_type(target).__name__}' object does not support item assignment")
     else:
@@ -380,4 +376,4 @@ def set_attribute(context: Context, target: Value, name: str, value: Value) -> N
     elif function := special_method(context, target, "__setattr__"):
         context.call(function, name, value)
     else:
-        change(context, target, {**target.items, name: value})
+        context.replace_contents(target, {**target.items, name: value})

@@ -111,7 +111,8 @@ class Parameters:
             pattern.type,
             tuple(children) if pattern.type is list else dict(zip(pattern.keys, children, strict=True)),
         )
-        container.born, container.frozen = -1, "it belongs to the caller"
+        container.predate()
+        container.seal.content = frozenset(["it belongs to the caller"])
         return container
 
     def _sizes(self, variables: tuple[Var, ...], examples: tuple[int, ...]) -> Shape:
@@ -130,8 +131,8 @@ class Parameters:
             self._context.declare(content.sizes[-1], size, is_size=True)
             self._context.guard("equal", Index.of(content.sizes[-1]), Index(size))
         root = Root(content, shape + tuple(map(Index, pattern.part_axes)))
-        # It was there before any branch or loop, even if it is first read inside one.
-        root.born, root.writable, root.leaf = -1, pattern.writable, len(self.leaves)
+        root.predate()
+        root.lag.born, root.writable, root.leaf = -1, pattern.writable, len(self.leaves)
         self.roots[root] = content
         return root
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays
+from volte.frontend import arrays, listed
 from volte.frontend.context import Context
 from volte.frontend.parameters import Parameters
 from volte.frontend.values import (
@@ -21,7 +22,9 @@ from volte.frontend.values import (
     Container,
     Number,
     Root,
+    Rows,
     Value,
+    Window,
     integers,
     is_static,
     number,
@@ -76,6 +79,10 @@ class Results:
             return self._recipes[value]
         if is_static(value):
             return Fixed(value)
+        if isinstance(value, Container) and isinstance(value.items, Rows):
+            rows, decode = listed.for_the_caller(self._context, value.items)
+            outputs = (self._new(arrays.wrap(store)) for store in rows.stores)
+            return Call(decode, (self._recipe(number(rows.length, weak=True)), *outputs))
         if isinstance(value, tuple | Container):
             keys, children = _entries(value)
             kind = python_type(value)
@@ -102,10 +109,27 @@ class Results:
             if (view := self._view(array, owner)) is not None:
                 return view
         recipe: Recipe = self._new(array)
-        for other, same in root.links.items():
-            if other.leaf is not None and same is not None and array.whole:
-                recipe = Call(_either, (self._recipe(number(same, weak=True)), Input(other.leaf), recipe))
+        if root.content in self._context.untyped and array.whole:
+            recipe = Call(_untyped_if_empty, (recipe,))
+        for other, aliases in root.links.items():
+            is_seen = isinstance(other, Root) and (other.leaf is not None or other in self._views)
+            for alias in aliases or () if is_seen and array.whole else ():
+                condition = self._recipe(number(alias.condition, weak=True))
+                recipe = Call(
+                    _either, (condition, self._recipe(self._older(array, other, alias.window)), recipe)
+                )
         return recipe
+
+    def _older(self, array: Array, root: Any, window: Window | None) -> Array:
+        """What a merged array is, when its root is a window of this older one."""
+        view = Array(root, *window) if window else Array.of(root)
+        owner = self._owner(view)
+        if array.imaginary and owner.imaginary:
+            view = Array(root, view.shape, view.place[: len(owner.place)], True, owner.imaginary)
+        if arrays.is_same_view(view, owner):
+            return owner
+        self._views[owner.root] += 1
+        return dataclasses.replace(view, writable=array.writable)
 
     def _owner(self, array: Array) -> Array:
         """The array that the caller has, or will get, for the memory of this one."""
@@ -162,9 +186,15 @@ def _entries(value: Value) -> tuple[tuple[Any, ...], Sequence[Value]]:
 
 
 def _arrays(value: Value) -> list[Array]:
-    if isinstance(usable(value), tuple | Container):
+    if isinstance(usable(value), tuple) or (
+        isinstance(value, Container) and not isinstance(value.items, Rows)
+    ):
         return [array for child in _entries(value)[1] for array in _arrays(child)]
     return [value] if isinstance(value, Array) else []
+
+
+def _untyped_if_empty(array: Any) -> Any:
+    return array if len(array) else np.array([])
 
 
 def _either(condition: bool, first: Any, second: Any) -> Any:

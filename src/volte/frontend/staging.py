@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.errors import CompileError
-from volte.frontend import arrays, numbers
+from volte.frontend import arrays, iteration, numbers
 from volte.frontend.context import Context, Path, Raised
 from volte.frontend.values import (
     Array,
     Container,
+    Rows,
     Value,
     from_parts,
     is_number,
@@ -104,6 +105,8 @@ def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Stati
             )
         return [], Static(value)
     content = value.items if isinstance(value, Container) else value
+    if isinstance(content, Rows):
+        content = iteration.all_items(context, value)
     keys = (
         tuple(content)
         if isinstance(content, dict)
@@ -133,6 +136,7 @@ def stage(
     context.options = dataclasses.replace(options, exact=exact or options.exact)
     path = Path(builder.scope())
     context.stagings += 1
+    parallel, context.outside_parallel = context.outside_parallel, None
     try:
         with context.following(path):
             operands, tree = flatten(
@@ -144,5 +148,6 @@ def stage(
     finally:
         context.options = options
         context.stagings -= 1
+        context.outside_parallel = parallel
         context.undone.update(path.before)
     return simplify_region(path.scope.close(operands), builder.facts), tree

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ast
 import importlib
+import math
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from volte.errors import CompileError, Failure
-from volte.frontend import control, expressions, iteration, names, operators
+from volte.frontend import control, expressions, iteration, lists, names, operators
 from volte.frontend.context import Raised
 from volte.frontend.expressions import assign, condition, evaluate
 from volte.frontend.frames import Frame
-from volte.frontend.iteration import Iteration
-from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Text, Value, number
+from volte.frontend.iteration import Iteration, Stream
+from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Text, Value, number, python_type
 from volte.ir.index import Index
 from volte.ir.nodes import FOREVER
 from volte.ir.types import Operand
@@ -144,10 +145,15 @@ def _run(frame: Frame, node: ast.stmt) -> None:
                 )
         case ast.With() if all(_silences_warnings(frame, item) for item in node.items):
             run_block(frame, node.body)
-        case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
-            for name in names.assigned(node):
-                frame.load(name)
-                frame.store(name, UNBOUND)
+        case ast.Delete() if all(isinstance(target, ast.Name | ast.Subscript) for target in node.targets):
+            for target in node.targets:
+                if isinstance(target, ast.Subscript):
+                    operators.delete_item(
+                        context, evaluate(frame, target.value), evaluate(frame, target.slice)
+                    )
+                else:
+                    evaluate(frame, target)
+                    assign(frame, target, UNBOUND)
         case ast.Import() | ast.ImportFrom(level=0):
             _import(frame, node)
         case ast.Pass() | ast.Global() | ast.Nonlocal():
@@ -229,37 +235,79 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
 
 
 def _for(frame: Frame, node: ast.For) -> None:
+    source = evaluate(frame, node.iter)
+    if isinstance(source, Stream):
+        _follow_stream(frame, node, source)
+    elif python_type(source) is list and names.resizes(node):
+        _follow_list(frame, node, source)
+    else:
+        _count_through(frame, node, iteration.iterate(frame.context, source))
+    _finish_loop(frame, node)
+
+
+def _count_through(frame: Frame, node: ast.For, items: Iteration) -> None:
     context = frame.context
-    items = iteration.iterate(context, evaluate(frame, node.iter))
     count = iteration.known_count(context, items)
     if count is not None and (
         not items.uniform or (count <= SHORT_LOOP and count * context.unrolled <= MOST_EAGERLY_UNROLLED)
     ):
         _unroll(frame, node, items, range(count))
+        return
+    expected = context.example(items.count) if count is None and context.specialises else count
+    copies = math.inf if expected is None else expected * context.unrolled
+    can_unroll = copies <= (iteration.MOST_LISTED if count is None else iteration.MOST_UNROLLED)
+    grows = not can_unroll or (copies > iteration.MOST_LISTED and not context.specialises)
+    outer, context.may_unroll = context.may_unroll, context.may_unroll or not grows
+    try:
+        _keep_loop(frame, node, items, 0, strict=True, grows=grows)
+        return
+    except NeedsUnrolling:
+        frame.locate(node)
+    finally:
+        context.may_unroll = outer
+    if can_unroll:
+        _unroll(frame, node, items, range(iteration.specialised_count(context, items) or 0))
+    elif context.require(items.count - 1):
+        # Often only the first iteration differs: a sum of arrays starts as 0, or a variable as None.
+        _unroll(frame, node, items, range(1))
+        _unless_set(
+            frame,
+            frame.leaving,
+            lambda: _keep_loop(frame, node, items, 1, strict=False),
+            frame.dead(node.target),
+        )
     else:
-        try:
-            _keep_loop(frame, node, items, 0, strict=True)
-        except NeedsUnrolling:
-            frame.locate(node)
-            if count is not None and count * context.unrolled <= iteration.MOST_UNROLLED:
-                _unroll(frame, node, items, range(count))
-            elif context.require(items.count - 1):
-                # Often only the first iteration differs: a sum of arrays starts as 0, or a variable as None.
-                _unroll(frame, node, items, range(1))
-                _unless_set(
-                    frame,
-                    frame.leaving,
-                    lambda: _keep_loop(frame, node, items, 1, strict=False),
-                    frame.dead(node.target),
-                )
-            else:
-                _keep_loop(frame, node, items, 0, strict=False)
-    _finish_loop(frame, node)
+        _keep_loop(frame, node, items, 0, strict=False)
 
 
-def _iteration(frame: Frame, node: ast.For | ast.While, item: Callable[[], Value] | None) -> None:
+def _follow_stream(frame: Frame, node: ast.For, stream: Stream) -> None:
+    context = frame.context
+
+    def take(item: Value) -> Value:
+        for flag in (frame.leaving, frame.returning):
+            context.set(flag, False)
+        _iteration(frame, node, lambda: item)
+        for cell in frame.dead(node.target):
+            context.set(cell, UNBOUND)
+        return frame.leaving.content
+
+    iteration.use_up(context, stream)
+    stream.run(take)
+
+
+def _follow_list(frame: Frame, node: ast.For, items: Value) -> None:
+    """As Python does, this looks at the length again before each item."""
+    context = frame.context
+
+    def has_more(index: Index) -> Operand:
+        return context.builder.apply("less", index, lists.length(items.items))
+
+    _repeat(frame, node, node.target, has_more, lambda index: lists.item(context, items.items, index))
+
+
+def _iteration(frame: Frame, node: ast.For | ast.While, item: Callable[[], Value]) -> None:
     frame.locate(node)
-    if isinstance(node, ast.For) and item is not None:
+    if isinstance(node, ast.For):
         assign(frame, node.target, item())
     run_block(frame, node.body)
     frame.context.set(frame.skipping, False)
@@ -280,29 +328,41 @@ def _unroll(frame: Frame, node: ast.For, items: Iteration, indices: range) -> No
         context.unrolled = outer
 
 
-def _keep_loop(frame: Frame, node: ast.For, items: Iteration, first: int, strict: bool) -> None:
+def _keep_loop(
+    frame: Frame, node: ast.For, items: Iteration, first: int, strict: bool, grows: bool = True
+) -> None:
     def body(index: Index) -> Operand:
         _iteration(frame, node, lambda: items.item(index + first))
         return _staying(frame)
 
-    _loop(frame, node, node.target, items.count - first, body, strict)
+    _loop(frame, node, node.target, items.count - first, body, strict, grows)
+
+
+def _repeat(
+    frame: Frame,
+    node: ast.For | ast.While,
+    head: ast.expr,
+    test: Callable[[Index], Operand],
+    item: Callable[[Index], Value],
+) -> None:
+    context = frame.context
+
+    def body(index: Index) -> Operand:
+        def iterate() -> Value:
+            _iteration(frame, node, lambda: item(index))
+            return number(_staying(frame), weak=True)
+
+        frame.locate(node)
+        return operators.truth(
+            context, control.branch(context, test(index), iterate, lambda: False, frame.dead(head))
+        )
+
+    _loop(frame, node, head, FOREVER, body, strict=False)
 
 
 def _while(frame: Frame, node: ast.While) -> None:
     context = frame.context
-
-    def iterate() -> Value:
-        _iteration(frame, node, None)
-        return number(_staying(frame), weak=True)
-
-    def body(_: Index) -> Operand:
-        frame.locate(node)
-        proceed = control.branch(
-            context, condition(frame, node.test), iterate, lambda: False, frame.dead(node.test)
-        )
-        return operators.truth(context, proceed)
-
-    _loop(frame, node, node.test, FOREVER, body, strict=False)
+    _repeat(frame, node, node.test, lambda _: condition(frame, node.test), lambda _: None)
     if isinstance(node.test, ast.Constant) and node.test.value:
         context.set(frame.leaving, True)
         if not names.contains(node, ast.Break):
@@ -315,7 +375,13 @@ def _staying(frame: Frame) -> Operand:
 
 
 def _loop(
-    frame: Frame, node: ast.stmt, head: ast.expr, count: Index, body: Callable[[Index], Operand], strict: bool
+    frame: Frame,
+    node: ast.stmt,
+    head: ast.expr,
+    count: Index,
+    body: Callable[[Index], Operand],
+    strict: bool,
+    grows: bool = True,
 ) -> None:
     dead = frame.dead(head)
     changing = [
@@ -334,7 +400,7 @@ def _loop(
             frame.context.set(flag, False)
         return body(index)
 
-    control.loop(frame.context, count, from_the_top, changing + jumps, dead, strict)
+    control.loop(frame.context, count, from_the_top, changing + jumps, dead, strict, grows)
 
 
 def _finish_loop(frame: Frame, node: ast.For | ast.While) -> None:

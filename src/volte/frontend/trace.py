@@ -47,10 +47,10 @@ def trace(
     """`entry` evaluates the call."""
     attempt = functools.partial(_trace, name, entry, arguments, groups)
     try:
-        return attempt(Context(options, earlier_variants, decides_branches=False))
+        return attempt(Context(options, earlier_variants, specialises=False))
     except NeedsUnrolling:
         # Perhaps a flag or a size chooses between values of different types. Then each choice is a variant.
-        return attempt(Context(options, earlier_variants, decides_branches=True))
+        return attempt(Context(options, earlier_variants, specialises=True))
 
 
 def _trace(
@@ -69,7 +69,7 @@ def _trace(
         written = {
             root: context.contents(root)
             for root, initial in parameters.roots.items()
-            if root.content is not initial
+            if root.content is not initial or root.lag.content
         }
     except CompileError as error:
         error._locate(context.last_location)
@@ -83,7 +83,9 @@ def _trace(
     leaves = frozenset(
         k
         for k, leaf in enumerate(parameters.leaves)
-        if isinstance(leaf, Array) and (leaf.root in written or leaf.root in context.undone) and leaf.writable
+        if isinstance(leaf, Array)
+        and (leaf.root in written or {leaf.root, leaf.root.lag} & context.undone)
+        and leaf.writable
     )
     patterns = tuple(pattern for pattern, _ in given)
     layout = Layout(patterns, tuple(parameters.captures), leaves, tuple(results.leaves), results.recipe)

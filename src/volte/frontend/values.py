@@ -14,7 +14,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,10 +84,50 @@ class Complex:
         return COMPLEX_TYPES[element_of(self.real)]
 
 
-class Root(Cell):
+class Marks(Cell):
+    """Holds a set. Where paths meet, it gets the members of all."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(frozenset())
+
+
+class Window(NamedTuple):
+    """A view without its root."""
+
+    shape: Shape
+    place: Shape
+
+
+class Alias(NamedTuple):
+    """When the condition holds, a root is this window of an older one, or all of it if there is none."""
+
+    condition: Operand
+    window: Window | None
+
+
+class Memory(Cell):
+    """What a program can change in place, and so through another name."""
+
+    __slots__ = ("links", "seal")
+
+    def __init__(self, content: Any) -> None:
+        super().__init__(content)
+        self.links: dict[Memory, tuple[Alias, ...] | None] = {}
+        """Older ones that may be the same memory: in exactly these ways, or in some unknown way."""
+        self.seal = Marks()
+        """Why it must not be changed, if so."""
+
+    def predate(self) -> None:
+        """It is the caller's, and was there before any branch or loop, even if it is first read inside one."""
+        self.born = self.seal.born = -1
+
+
+class Root(Memory):
     """The memory of an array. Its content is an IR array, which each write replaces."""
 
-    __slots__ = ("dense", "element", "is_part", "leaf", "links", "ordered", "shape", "writable")
+    __slots__ = ("dense", "element", "is_part", "lag", "leaf", "ordered", "shape", "writable")
 
     def __init__(self, content: Var, shape: Shape, ordered: bool = True) -> None:
         super().__init__(content)
@@ -102,8 +142,8 @@ class Root(Cell):
         self.writable = True
         self.leaf: int | None = None
         """Its number among the function's leaves, if it is the caller's memory."""
-        self.links: dict[Root, Operand | None] = {}
-        """Older roots that may be the same memory: exactly when the condition holds, or in some unknown way."""
+        self.lag = Marks()
+        """The newer roots whose writes it has yet to take over."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -160,16 +200,24 @@ class Array:
         return Array(self.root, tuple(shape), self.at(indices), self.writable, self.imaginary)
 
 
-class Container(Cell):
-    """A list (whose content is a tuple), a dict, or an object (whose content is a dict of attributes)."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    """The content of a list whose items are kept in IR arrays, so that its length may be computed at run time."""
 
-    __slots__ = ("frozen", "kind")
+    length: Index
+    form: Any
+    """What the items have in common."""
+    stores: tuple[Var, ...]
+
+
+class Container(Memory):
+    """A list (whose content is a tuple or `Rows`), a dict, or an object (whose content is a dict of attributes)."""
+
+    __slots__ = ("kind",)
 
     def __init__(self, kind: type, content: Any) -> None:
         super().__init__(content)
         self.kind = kind
-        self.frozen = ""
-        """Why it must not be changed, if so."""
 
     @property
     def items(self) -> Any:
@@ -211,6 +259,10 @@ class Poison:
 
     cause: str
     remedy: str
+
+
+class Stale(Poison):
+    """The content of memory that may or may not have been written through another name."""
 
 
 class NeedsUnrolling(CompileError):
@@ -349,11 +401,13 @@ def is_static(value: Value) -> bool:
 
 
 def sequence_items(value: Value) -> tuple[Value, ...] | None:
-    """The items of a tuple or a list."""
-    if isinstance(value, Container) and value.kind is list:
-        items: tuple[Value, ...] = value.items
-        return items
-    return value if isinstance(value, tuple) else None
+    """The items of a tuple, or of a list that does not keep them in rows."""
+    items = value.items if isinstance(value, Container) and value.kind is list else value
+    return items if isinstance(items, tuple) else None
+
+
+def is_sequence(value: Value) -> bool:
+    return isinstance(value, tuple) or (isinstance(value, Container) and value.kind is list)
 
 
 def supported_type(dtype: np.dtype[Any]) -> Scalar:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, iteration, masks, numbers, ufuncs
+from volte.frontend import arrays, indexing, iteration, lists, masks, numbers, ufuncs
 from volte.frontend.context import Context
 from volte.frontend.values import (
     COMPLEX128,
@@ -59,14 +59,14 @@ def _type(context: Context, dtype: Value) -> Scalar:
 
 @primitive
 def static(context: Context, value: Value, role: str) -> Value:
-    items = sequence_items(value)
-    return context.static(value if items is None else items, role)
+    is_listed = lists.content_of(value) is not None
+    return context.static(iteration.all_items(context, value) if is_listed else value, role)
 
 
 @primitive
 def is_known(context: Context, value: Value) -> bool:
-    """Whether the value is a constant."""
-    return is_static(value)
+    """Whether the value is a constant, or a list of constants."""
+    return is_static(sequence_items(value) or value)
 
 
 @primitive
@@ -81,7 +81,13 @@ def is_array(context: Context, value: Value) -> bool:
 
 @primitive
 def is_sequence(context: Context, value: Value) -> bool:
-    return sequence_items(value) is not None
+    return lists.content_of(value) is not None
+
+
+@primitive
+def is_transformed(context: Context) -> bool:
+    """Whether this code will be differentiated or inverted."""
+    return context.stagings > 0
 
 
 @primitive
@@ -99,7 +105,7 @@ def result_type(context: Context, *values: Value) -> np.dtype[Any]:
     """NEP 50 promotion of arrays, numbers and dtypes."""
 
     def sample(value: Value) -> Any:
-        if isinstance(value, Array) or sequence_items(value) is not None:
+        if isinstance(value, Array) or lists.content_of(value) is not None:
             return arrays.as_array(context, value).element.dtype
         if not is_number(value):
             return value
@@ -113,7 +119,7 @@ def result_type(context: Context, *values: Value) -> np.dtype[Any]:
 @primitive
 def axes(context: Context, axis: Value, rank: int) -> tuple[int, ...]:
     """An axis, a sequence of them or None, as distinct numbers from 0."""
-    items = sequence_items(axis)
+    items = None if lists.content_of(axis) is None else iteration.all_items(context, axis)
     chosen = (
         tuple(range(rank)) if axis is None else context.static((axis,) if items is None else items, "an axis")
     )

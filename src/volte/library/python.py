@@ -1,4 +1,4 @@
-"""Python's builtins, and the methods of lists and dicts."""
+"""Python's builtins."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import numpy as np
 from volte.errors import CompileError
 from volte.frontend import control, iteration, numbers, operators, registry
 from volte.frontend.context import Context
-from volte.frontend.iteration import Iteration
-from volte.frontend.registry import implements, method
+from volte.frontend.iteration import Iteration, Stream
+from volte.frontend.registry import implements
 from volte.frontend.values import (
     Array,
     Container,
@@ -49,7 +49,11 @@ registry.FUNCTIONS.update({abs: _operator("abs"), operator.index: core.index})
 def length(context: Context, value: Value) -> Value:
     if function := operators.special_method(context, value, "__len__"):
         return context.call(function)
-    if is_number(value) or isinstance(value, Iteration) or (isinstance(value, Array) and not value.shape):
+    if (
+        is_number(value)
+        or isinstance(value, Iteration | Stream)
+        or (isinstance(value, Array) and not value.shape)
+    ):
         context.fail(TypeError, f"object of type '{python_type(value).__name__}' has no len()")
     count = context.builder.facts.simplify(iteration.iterate(context, value).count)
     return number(count if isinstance(value, Array) else maximum(count, 0), weak=True)
@@ -75,13 +79,54 @@ def slice_(context: Context, *parts: Value) -> Value:
 
 @implements(enumerate)
 @primitive
-def enumerate_(context: Context, iterable: Value, start: Value = 0) -> Iteration:
+def enumerate_(context: Context, iterable: Value, start: Value = 0) -> Iteration | Stream:
+    if isinstance(iterable, Stream):
+        stream: Stream = context.call(_numbered, iterable, start)
+        return stream
     items, first = iteration.iterate(context, iterable), numbers.to_index(context, start)
 
     def item(index: Index) -> Value:
         return number(numbers.checked_index(context, "add", index, first), weak=True), items.item(index)
 
     return Iteration(items.count, item, items.uniform)
+
+
+def _numbered(items: Any, start: Any) -> Any:
+    count = operator.index(start) - 1
+    return ((count := count + 1, item) for item in items)
+
+
+@implements(map)
+def map_(function: Any, /, *iterables: Any) -> Any:
+    if len(iterables) == 1:
+        return (function(item) for item in iterables[0])
+    return (function(*items) for items in zip(*iterables))  # noqa: B905
+
+
+@implements(filter)
+def filter_(function: Any, iterable: Any, /) -> Any:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+@implements(iter)
+def iter_(iterable: Any, /) -> Any:
+    return (item for item in iterable)
+
+
+@implements(next)
+def next_(iterator: Any, /, *default: Any) -> Any:
+    if not _is_iterator(iterator):
+        raise TypeError("this object is not an iterator")
+    for item in iterator:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+@primitive
+def _is_iterator(context: Context, value: Value) -> bool:
+    return isinstance(value, Iteration | Stream)
 
 
 @implements(zip)
@@ -106,7 +151,7 @@ def zip_(context: Context, first: Value, /, *others: Value, strict: Value = Fals
 @implements(reversed)
 @primitive
 def reversed_(context: Context, sequence: Value, /) -> Iteration:
-    if isinstance(sequence, Iteration):
+    if isinstance(sequence, Iteration | Stream):
         context.fail(TypeError, "an iterator is not reversible")
     items = iteration.iterate(context, sequence)
     return Iteration(items.count, lambda index: items.item(items.count - 1 - index), items.uniform)
@@ -121,7 +166,7 @@ def tuple_(context: Context, iterable: Value = (), /) -> Value:
 @implements(list)
 @primitive
 def list_(context: Context, iterable: Value = (), /) -> Container:
-    return Container(list, iteration.all_items(context, iterable))
+    return Container(list, iteration.collect(context, iterable))
 
 
 @implements(dict)
@@ -219,26 +264,40 @@ def _better(context: Context, best: Value, other: Value, beats: str) -> Value:
     )
 
 
-def _extreme(values: Any, beats: str) -> Any:
+def _extreme(values: Any, beats: str, key: Any, default: Any) -> Any:
     items = values[0] if len(values) == 1 else values
-    if not (core.is_array(items) or core.is_sequence(items)):
-        items = tuple(items)
-    if len(items) == 0:
+    if key is None and core.is_array(items) and len(items) > 0:
+        best = items[0]
+        for item in items[1:]:
+            best = _better(best, item, beats)
+        return best
+    is_first = True
+    for item in items:
+        if key is None:
+            best = item if is_first else _better(best, item, beats)
+        elif is_first:
+            best, best_rank = item, key(item)
+        elif getattr(operator, beats)(rank := key(item), best_rank):
+            best, best_rank = item, rank
+        is_first = False
+    if not is_first:
+        return best
+    if default is _NO_DEFAULT:
         raise ValueError("the argument is an empty sequence")
-    best = items[0]
-    for item in items[1:]:
-        best = _better(best, item, beats)
-    return best
+    return default
+
+
+_NO_DEFAULT = object()
 
 
 @implements(min)
-def min_(*values: Any) -> Any:
-    return _extreme(values, "lt")
+def min_(*values: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
+    return _extreme(values, "lt", key, default)
 
 
 @implements(max)
-def max_(*values: Any) -> Any:
-    return _extreme(values, "gt")
+def max_(*values: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
+    return _extreme(values, "gt", key, default)
 
 
 @implements(sum)
@@ -275,41 +334,3 @@ def all_(values: Any, /) -> Any:
 @primitive
 def print_(context: Context, *values: Value, **options: Value) -> None:
     raise CompileError("`print` cannot be compiled", "return the values and print them outside")
-
-
-@method(list, "append")
-@primitive
-def append(context: Context, items: Container, value: Value, /) -> None:
-    operators.change(context, items, (*items.items, value))
-
-
-@method(list, "extend")
-def extend(items: Any, more: Any, /) -> None:
-    items += more
-
-
-@method(list, "copy")
-@method(dict, "copy")
-@primitive
-def copy(context: Context, container: Container, /) -> Container:
-    return Container(container.kind, container.items)
-
-
-@method(dict, "keys")
-def keys(mapping: Any, /) -> Any:
-    return tuple(mapping)
-
-
-@method(dict, "values")
-def values_(mapping: Any, /) -> Any:
-    return tuple([mapping[key] for key in mapping])
-
-
-@method(dict, "items")
-def items_(mapping: Any, /) -> Any:
-    return tuple([(key, mapping[key]) for key in mapping])
-
-
-@method(dict, "get")
-def get(mapping: Any, key: Any, default: Any = None, /) -> Any:
-    return mapping[key] if key in mapping else default  # noqa: SIM401

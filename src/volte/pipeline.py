@@ -16,7 +16,9 @@ from volte.lowering.schedule import schedule_loops
 from volte.lowering.signatures import flatten_signature
 from volte.optimise.derivative_hints import simplify_for_running
 from volte.optimise.fuse import fuse
+from volte.optimise.independent_loops import parallelise_loops
 from volte.optimise.overwrites import overwrites_to_maps, untangle_scatters
+from volte.optimise.small_arrays import scalarise_small_arrays
 
 Pass = Callable[[Function], Function]
 
@@ -25,7 +27,9 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
     return {
         "flatten": flatten_signature,
         "simplify": simplify_for_running,
-        "overwrites": overwrites_to_maps,
+        "small arrays": partial(scalarise_small_arrays, exact=exact),
+        "parallelise": partial(parallelise_loops, exact=exact),
+        "overwrites": partial(overwrites_to_maps, exact=exact),
         "fuse": fuse,
         "untangle": untangle_scatters,
         "loops": partial(lower_to_loops, exact=exact),

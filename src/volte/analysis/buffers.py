@@ -58,7 +58,7 @@ class Buffers:
 
 
 def _handovers(op: Op) -> Iterator[tuple[Operand, Operand]]:
-    if isinstance(op, nodes.Update):
+    if isinstance(op, nodes.Update | nodes.Scatter):
         yield op.result, op.array
     elif isinstance(op, nodes.Loop):
         for others in (op.initial, op.following, op.results):

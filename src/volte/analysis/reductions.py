@@ -9,7 +9,7 @@ from volte.ir.table import REDUCTIONS
 from volte.ir.types import Operand
 from volte.ir.values import Var
 
-_ACCUMULATING = {
+ACCUMULATING = {
     **{name: (name, (0, 1)) for name in REDUCTIONS},
     "subtract": ("add", (0,)),
     "fma": ("add", (2,)),
@@ -56,7 +56,7 @@ class _Totals:
     def _op(self, op: Op) -> list[Var]:
         positions = self._positions(op.operands)
         if isinstance(op, nodes.Apply):
-            operator, allowed = _ACCUMULATING.get(op.name, ("", ()))
+            operator, allowed = ACCUMULATING.get(op.name, ("", ()))
             if len(positions) == 1 and positions[0] in allowed:
                 self.operators.add(operator)
                 return [op.result]

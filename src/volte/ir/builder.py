@@ -159,6 +159,13 @@ class Builder:
     def select(self, condition: Operand, first: Operand, second: Operand) -> Operand:
         return self.apply("select", condition, first, second)
 
+    def accumulate(self, operator: str, total: Operand, value: Operand, fused: bool) -> Operand:
+        """One step of a reduction. With `fused`, adding a product of floats rounds once."""
+        factors = folding.applied(value, "multiply")
+        if fused and factors and operator == "add" and element_of(value).is_float:
+            return self.apply("fma", *factors, total)
+        return self.apply(operator, total, value)
+
     def all(self, conditions: Sequence[Operand]) -> Operand:
         result: Operand = TRUE
         for condition in conditions:

@@ -186,6 +186,10 @@ def _float_operation(
             return operands[0]
         case "scale" if values[0] is not None or (values[1] is not None and math.isfinite(values[1])):
             return builder.apply("multiply", *operands)
+        case "fma" if operands[2] == negative_zero:
+            return builder.apply("multiply", *operands[:2])
+        case "subtract" if operands[0] == negative_zero:
+            return builder.apply("negative", operands[1])
         case "add" if negative_zero in operands:
             return operands[1 - operands.index(negative_zero)]
         case "subtract" if operands[1] == Constant(0.0, type):

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from volte.analysis.accesses import accesses, guard_facts, taken_whole
 from volte.analysis.reductions import REGROUPED
 from volte.ir import nodes
-from volte.ir.folding import applied
 from volte.ir.index import ZERO, Index, minimum, unravel
 from volte.ir.nodes import SEQUENTIAL, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
@@ -157,10 +156,7 @@ class _Lowering(Rewriter):
         return list(map(builder.cast, totals, types))
 
     def _combine(self, operator: str, total: Operand, value: Operand) -> Operand:
-        factors = applied(value, "multiply")
-        if operator == "add" and factors and element_of(value).is_float and not self._exact:
-            return self.builder.apply("fma", *factors, total)
-        return self.builder.apply(operator, total, value)
+        return self.builder.accumulate(operator, total, value, fused=not self._exact)
 
 
 def _placed(point: Shape, level: Level, index: Index) -> Shape:

@@ -18,7 +18,7 @@ from volte.ir.facts import Facts
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, Shape, shape_of
+from volte.ir.types import Operand, Shape, shape_of, variables_of
 from volte.ir.values import TRUE, Var
 from volte.optimise.simplify import rebuild
 
@@ -26,12 +26,16 @@ WIDEST_MARGIN = 8
 """How many elements a write may leave out at an edge, and still count as covering the array."""
 
 
-def overwrites_to_maps(function: Function) -> Function:
-    return rebuild(function, _Overwrites())
+def overwrites_to_maps(function: Function, exact: bool) -> Function:
+    return rebuild(function, _Overwrites(exact)) if _has_scatters(function) else function
 
 
 def untangle_scatters(function: Function) -> Function:
-    return rebuild(function, _Untangler())
+    return rebuild(function, _Untangler()) if _has_scatters(function) else function
+
+
+def _has_scatters(function: Function) -> bool:
+    return any(isinstance(op, nodes.Scatter) for op in function.body.walk())
 
 
 def covered_from(op: nodes.Scatter, facts: Facts) -> Shape | None:
@@ -46,6 +50,13 @@ def covered_from(op: nodes.Scatter, facts: Facts) -> Shape | None:
             return None
         starts.append(start)
     return tuple(starts)
+
+
+def _summed_axes(op: nodes.Scatter) -> list[int]:
+    placing = variables_of(op.indices)
+    if op.operator is None or op.enabled != TRUE or not placing & op.body.defined <= set(op.body.parameters):
+        return []
+    return [axis for axis, (var, extent) in enumerate(op.space) if var not in placing and extent != 1]
 
 
 class _ToMap(Rewriter):
@@ -73,8 +84,37 @@ class _ToMap(Rewriter):
 
 
 class _Overwrites(_ToMap):
+    def __init__(self, exact: bool) -> None:
+        super().__init__()
+        self._exact = exact
+
+    def _reduce_first(self, op: nodes.Scatter, summed: Sequence[int]) -> Sequence[Operand]:
+        """The axes that do not move the place of a write become a reduction: `c[i, j] += a[i, k] * b[k, j]`."""
+        builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents)
+        kept = [axis for axis in range(len(extents)) if axis not in summed]
+        assert op.operator is not None
+        operator = op.operator
+
+        def write(*outer: Index) -> tuple[Shape, Operand]:
+            def term(*inner: Index) -> Operand:
+                point = dict(zip((*kept, *summed), (*outer, *inner), strict=True))
+                return self.inline(op.body, [point[axis] for axis in range(len(extents))])[1]
+
+            total = builder.reduce(operator, [extents[axis] for axis in summed], term)
+            return self.indices(op.indices), total
+
+        # Where there are no terms, the places need not be in bounds.
+        any_terms = builder.all([builder.apply("less", ZERO, extents[axis]) for axis in summed])
+        return builder.branch(
+            any_terms,
+            lambda: (builder.scatter(array, [extents[axis] for axis in kept], write, operator),),
+            lambda: (array,),
+        )
+
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if isinstance(op, nodes.Scatter):
+            if not self._exact and (summed := _summed_axes(op)):
+                return self._reduce_first(op, summed)
             array = self.operand(op.array)
             is_temporary = isinstance(array, Var) and isinstance(array.definition, nodes.Map | nodes.Empty)
             if is_temporary and (starts := covered_from(op, self.builder.facts)) is not None:

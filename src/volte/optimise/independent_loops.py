@@ -117,7 +117,11 @@ class _Parallelising(Rewriter):
 
         accumulation = accumulations(loop.body).get(last) if isinstance(last, nodes.Update) else None
         operator = (
-            last.operator if isinstance(last, nodes.Scatter) else accumulation and accumulation.operator
+            last.operator
+            if isinstance(last, nodes.Scatter)
+            else accumulation.operator
+            if accumulation
+            else None
         )
         ops = [
             op

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from volte.frontend import registry
+from volte.frontend import control, numbers, registry
 from volte.frontend.context import Context
 from volte.frontend.registry import Implementation
+from volte.frontend.values import Value, number
+from volte.ir.index import Index
+from volte.ir.types import Operand
+from volte.ir.values import TRUE
 from volte.library import core
 
 
@@ -108,8 +112,18 @@ def each(shape: Any, visit: Any, at: Any = ()) -> None:
     if len(shape) == 0:
         visit(*at)
         return
-    for index in range(shape[0]):
-        each(shape[1:], visit, (*at, index))
+    repeat(shape[0], lambda index: each(shape[1:], visit, (*at, index)))
+
+
+@core.primitive
+def repeat(context: Context, count: Value, visit: Value) -> None:
+    """A `for` loop that is never written out, since its body is long."""
+
+    def body(index: Index) -> Operand:
+        context.call(visit, number(index, weak=True))
+        return TRUE
+
+    control.loop(context, numbers.to_index(context, count), body, (), (), strict=True)
 
 
 # Arguments and results

@@ -1,4 +1,4 @@
-"""The algorithms under sorting, selecting and searching. Each works on one run of numbers, given as a function.
+"""Ranking, selecting and searching. Each works on one run of numbers, given as a function.
 
 None of them branches on the data in its inner loop. NaN comes after every number, as in NumPy.
 """
@@ -12,7 +12,6 @@ import numpy as np
 from volte.library import core
 from volte.library.common import (
     choose,
-    doublings,
     is_complex,
     is_inexact,
     is_nan,
@@ -23,7 +22,6 @@ from volte.library.common import (
 
 SHORT_RUN = 32
 """Up to this length, comparing every pair in vectors beats moving elements about."""
-LONGEST_SORT = 2**31
 
 
 def comes_before(x: Any, y: Any) -> Any:
@@ -48,62 +46,6 @@ def rank_of(length: Any, key: Any, i: Any) -> Any:
     return count_where(
         length, lambda j: comes_before(key(j), key(i)) | ((j < i) & ~comes_before(key(i), key(j)))
     )
-
-
-def merge_sort(length: Any, key: Any, dtype: Any) -> Any:
-    """A stable sort: the keys in order, and where each came from. Whichever is not used costs nothing."""
-    if length >= LONGEST_SORT:
-        raise MemoryError(f"cannot sort an axis of length {length}")
-    # Each array has two halves, which the passes read and write in turn.
-    keys, origins = np.empty(2 * length, dtype), np.empty(2 * length, np.int32)
-
-    def place(position: Any, value: Any, origin: Any) -> None:
-        core.write(keys, (position,), value)
-        core.write(origins, (position,), core.cast(origin, np.int32))
-
-    # NaN goes straight to its place in both halves, which leaves the merges a plain comparison.
-    count = length - count_where(length, lambda i: is_nan(key(i))) if dtype.kind == "f" else np.int64(length)
-    numbers, others = np.int64(0), count
-    for i in range(length):
-        if is_nan(key(i)):
-            place(others, key(i), i)
-            place(others + length, key(i), i)
-            others += 1
-        else:
-            place(numbers, key(i), i)
-            numbers += 1
-
-    levels, source = doublings(count), np.int64(0)
-    for level in range(levels):
-        depth, target = levels - 1 - level, length - source
-        # Cutting at fractions of the whole keeps the lengths of any two runs within one of each other.
-        for pair in range(np.int64(1) << depth):
-            start, end = (count * pair) >> depth, (count * pair + count) >> depth
-            middle = (count * (2 * np.int64(pair) + 1)) >> (depth + 1)
-            _merge(keys, origins, place, source + start, source + middle, source + end, target + start)
-        source = target
-    return core.window(keys, 0, source, length), core.window(origins, 0, source, length)
-
-
-def _merge(keys: Any, origins: Any, place: Any, start: Any, middle: Any, end: Any, target: Any) -> None:
-    """From both ends at once. Neither end can exhaust a run, and the two chains of loads overlap in time."""
-
-    def take(position: Any, first: Any, second: Any, takes_first: Any) -> None:
-        value = choose(takes_first, core.element(keys, (first,)), core.element(keys, (second,)))
-        place(position, value, core.element(origins, (choose(takes_first, first, second),)))
-
-    left, right, last_left, last_right = start, middle, middle - 1, end - 1
-    total = end - start
-    for step in range(total >> 1):
-        is_right = core.element(keys, (right,)) < core.element(keys, (left,))
-        take(target + step, right, left, is_right)
-        left, right = left + one_if(~is_right), right + one_if(is_right)
-        is_left = core.element(keys, (last_right,)) < core.element(keys, (last_left,))
-        take(target + total - 1 - step, last_left, last_right, is_left)
-        last_left, last_right = last_left - one_if(is_left), last_right - one_if(~is_left)
-    if total & 1:
-        remaining = choose(left <= last_left, left, right)
-        place(target + (total >> 1), core.element(keys, (remaining,)), core.element(origins, (remaining,)))
 
 
 def without_nan(key: Any, dtype: Any) -> Any:

@@ -28,6 +28,7 @@ from volte.library.common import (
 from volte.library.joining import gather
 from volte.library.layout import flattened
 from volte.library.ordering import SHORT_RUN, comes_before
+from volte.library.radix import radix_sort
 
 
 def _check_kind(kind: Any, order: Any, stable: Any) -> None:
@@ -47,7 +48,7 @@ def _sort_lanes(a: Any, axis: Any, gives_origins: Any) -> Any:
         return (*at[:-1], rank), at[-1] if gives_origins else core.element(lanes, at)
 
     def sort_lane(*lane: Any) -> None:
-        keys, origins = ordering.merge_sort(length, lambda i: core.element(lanes, (*lane, i)), a.dtype)
+        keys, origins = radix_sort(length, lambda i: core.element(lanes, (*lane, i)), a.dtype)
         targets[lane] = origins if gives_origins else keys
 
     if length <= SHORT_RUN:

@@ -14,13 +14,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompileError",
+    "Monotonicity",
     "NoSolution",
     "grad",
     "inverse",
     "jit",
     "lower",
+    "monotonicity",
     "profile",
     "set_threads",
+    "slope_bounds",
     "stats",
     "value_and_grad",
 ]

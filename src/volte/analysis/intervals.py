@@ -144,6 +144,10 @@ def exact(value: End) -> Exact:
     return fraction.numerator if fraction.denominator == 1 else fraction
 
 
+def absolute(end: End) -> End:
+    return max(end, -end)
+
+
 def floor(end: End) -> End:
     return end if isinstance(end, float) else math.floor(end)
 

@@ -33,6 +33,7 @@ _NAMES_BY_MODULE = {
     "volte.api.derivatives": ("grad", "value_and_grad"),
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
+    "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),
 }
 
 if not TYPE_CHECKING:

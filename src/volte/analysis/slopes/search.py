@@ -23,6 +23,8 @@ TOLERANCE = Fraction(1, 200)
 """Bisection ends when a bound is this near a slope that was seen, as a share of the steepest seen."""
 MOST_BISECTIONS = 32
 """For each end of the bound of each case."""
+LONGEST_LEAP = 2**8
+"""The most that a cut in an unbounded piece multiplies its finite end by."""
 MOST_WHEN_UNBOUNDED = 5
 """Of those, the most that go to an infinite end whose sign is settled."""
 
@@ -224,6 +226,6 @@ def middle(piece: Span, discrete: bool) -> Exact:
     if piece.low < 0 < piece.high:
         return 0
     near, far, sign = (piece.low, piece.high, 1) if piece.low >= 0 else (-piece.high, -piece.low, -1)
-    leap = max(4 * exact(near), exact(near) ** 2 // 16, 1)
+    leap = max(exact(near) * min(max(exact(near) // 16, 4), LONGEST_LEAP), 1)
     cut = sign * (leap if far > 16 * leap else exact(Fraction(exact(near) + exact(far), 2)))
     return exact(intervals.floor(cut)) if discrete else cut

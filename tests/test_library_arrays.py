@@ -2,7 +2,7 @@
 
 import numpy as np
 from library_cases import check, check_raises, check_refused, table
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 
 def written(function, *arguments):
@@ -116,6 +116,12 @@ def test_creation(case):
     lambda a: written(lambda m: np.split(m, 2, 1)[1].fill(0), a),
     lambda a: written(lambda m: np.rot90(m)[0].fill(0), a),
     lambda k: (np.trim_zeros(k[1:-1]), np.trim_zeros(k[1:-1], "b"), np.trim_zeros(k * 0)),
+    lambda a, n: (
+        a.strides,
+        as_strided(a, (len(a) - n + 1, n, 6), a.strides[:1] + a.strides),
+        as_strided(a, (2, 9)),
+    ),
+    lambda z, v: (as_strided(z, (3, 2), (32, 0), writeable=False), np.meshgrid(v, v, copy=False)),
 )
 def test_views(case):
     check(case)
@@ -163,6 +169,16 @@ def test_views(case):
         np.insert(a, [1], a[:, :2], 1),
     ),
     lambda v, k: (np.insert(v, k, v), np.insert(k, 0, [1.5, 2]), np.insert(v, [-1, 7], 0)),
+    lambda a, k: (
+        np.concatenate([a[:i] for i in k]),
+        np.hstack([a[0, :i] for i in k]),
+        np.hstack([i for i in k]),
+    ),
+    lambda a, k: (
+        np.stack([a[i] for i in k], 1),
+        np.vstack([a[i] for i in k]),
+        np.column_stack([a[i] for i in k]),
+    ),
 )
 def test_joining(case):
     check(case)
@@ -300,6 +316,9 @@ def test_selection(case):
     lambda v, k: np.put(v, k + 3, 0),
     lambda k: np.choose(k, [1, 2]),
     lambda v: np.select([v], [v]),
+    lambda a, k: np.concatenate([a[i] for i in k if i > 9]),
+    lambda a, k: np.concatenate([a[:i] for i in k], 1),
+    lambda a, k: np.stack([a[:i] for i in k]),
 )
 def test_errors(case):
     check_raises(case)
@@ -311,6 +330,9 @@ def test_errors(case):
     lambda a: np.fill_diagonal(a, 0, wrap=True),
     lambda v: np.r_["0,2", v, v],
     lambda v: np.pad(v, 9, "reflect", reflect_type="odd"),
+    lambda a: a.T.strides,
+    lambda v: as_strided(v, (2, 2), (8, 8)).fill(0),
+    lambda a: np.broadcast_arrays(a, a[0])[1].fill(0),
 )
 def test_refusals(case):
     check_refused(case)

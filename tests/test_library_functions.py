@@ -233,6 +233,7 @@ def test_sampled_functions(case):
     lambda v, k: (np.polyder(v), np.polyder(k, 2), np.polyint(k), np.polyint(v, 2, [1, 2])),
     lambda v, k: (np.polyadd(v, k[:3]), np.polysub(k[:3], v), np.polymul(k[1:], v)),
     lambda v, k, n: (np.vander(v, n), np.vander(k, increasing=True), np.vander(v, 0)),
+    lambda n: (legendre.leggauss(n), chebyshev.chebgauss(4)),
 )
 def test_polynomials(case):
     check(case)

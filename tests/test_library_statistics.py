@@ -309,19 +309,38 @@ def test_quantile_methods(method):
     ),
     lambda table, k: (np.union1d(k, table), np.intersect1d(k, table), np.setdiff1d(k, table)),
     lambda table, k: (np.setxor1d(k, table), np.intersect1d(k, table, return_indices=True)),
+    lambda k: (np.unique_counts(k).counts, np.unique_all(k), np.unique_inverse(k), np.unique_values(k).sum()),
 )
 def test_sorting(case):
     check(case)
 
 
-@pytest.mark.parametrize("length", [33, 34, 47, 64, 65])
-def test_merges_and_selection_at_awkward_lengths(length):
-    def f(x):
-        return np.argsort(x, stable=True), np.nanmedian(x)
+@pytest.fixture(scope="module")
+def native_sorts():
+    return vt.jit(lambda x: (np.sort(x), np.argsort(x), np.nanmedian(x)))
 
-    values = np.round(3 * normal(length))
-    values[length % 7 :: 11] = np.nan
-    agrees(f, values, compiler=COMPILER)
+
+def awkward_keys(length):
+    random = np.random.default_rng(length)
+    extremes = np.array([-(2**63), 2**63 - 1])
+    yield random.normal(size=length)
+    yield np.exp(30 * random.normal(size=length))
+    yield np.append(random.normal(size=length), [np.nan, 1e300, np.nan])
+    yield random.choice([1.7e308, -1.7e308, 1.0, 2.0, 0.0, -0.0, np.inf, -np.inf, np.nan], length)
+    yield random.choice([0, 5e-324, 1e-323], length)
+    yield np.full(length, np.nan)
+    yield random.integers(*extremes, length)
+    yield np.append(extremes, random.integers(0, 99, length))
+    yield np.full(length, 7)
+
+
+@pytest.mark.parametrize("length", [32, 33, 47, 64, 65, 1000, 40_001])
+def test_sorting_and_selecting_awkward_keys(native_sorts, length):
+    for keys in awkward_keys(length):
+        ordered, order, median = native_sorts(keys)
+        np.testing.assert_array_equal(order, np.argsort(keys, stable=True))
+        assert ordered.tobytes() == keys[order].tobytes()
+        np.testing.assert_array_equal(median, np.nanmedian(keys))
 
 
 @table(

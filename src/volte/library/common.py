@@ -22,12 +22,6 @@ def known(function: Implementation) -> Implementation:
     return function
 
 
-@core.primitive
-def is_transformed(context: Context) -> bool:
-    """Whether the code will be differentiated, inverted or mapped. Some forms suit that, and others run faster."""
-    return context.stagings > 0
-
-
 # Numbers
 
 

@@ -23,6 +23,7 @@ from volte.library.common import (
     unwrapped,
 )
 from volte.library.selection import bounded
+from volte.library.strides import repeating
 
 
 @implements(np.arange)
@@ -127,9 +128,9 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     grids = _spread([np.ravel(x) for x in xi], flag(sparse, "sparse"))
     if indexing == "xy" and len(xi) > 1:
         grids = tuple([grid.swapaxes(0, 1) for grid in grids])
-    if not flag(copy, "copy") and not flag(sparse, "sparse"):
-        core.refuse("`meshgrid` with `copy=False` is not supported", "leave it out: the copies are not made")
-    return tuple([grid.copy() for grid in grids]) if flag(copy, "copy") else grids
+    if flag(copy, "copy"):
+        return tuple([grid.copy() for grid in grids])
+    return grids if flag(sparse, "sparse") else tuple([repeating(grid) for grid in grids])
 
 
 @implements(np.indices)

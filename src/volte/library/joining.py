@@ -14,7 +14,6 @@ from volte.library.common import (
     at_least,
     deliver,
     integer_array,
-    is_transformed,
     quotient,
     remainder,
     same_shape,
@@ -35,30 +34,39 @@ def concatenate(
     dtype = dtype if out is None else out.dtype
     if core.is_array(arrays):
         return deliver(_joined_rows(_converted(arrays, dtype, casting), axis), out)
+    _require_parts(arrays)
     parts = [np.ravel(part) if axis is None else np.asarray(part) for part in arrays]
-    if not parts:
-        raise ValueError("need at least one array to concatenate")
-    first = parts[0]
-    if first.ndim == 0 or any([part.ndim != first.ndim for part in parts]):  # noqa: C419
-        raise ValueError("all the input arrays must have the same number of dimensions, and at least one")
+    first, is_counted = parts[0], core.is_known(len(parts))
+    if first.ndim == 0:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = core.axis(0 if axis is None else axis, first.ndim)
-    others, dtype = core.others((axis,), first.ndim), np.result_type(*parts) if dtype is None else dtype
+    # The items of a list whose length is not known are all of one type.
+    natural = np.result_type(*parts) if is_counted else first.dtype
+    others, dtype, length = core.others((axis,), first.ndim), natural if dtype is None else dtype, 0
     for part in parts:
+        if part.ndim != first.ndim:
+            raise ValueError("all the input arrays must have the same number of dimensions")
+        length += part.shape[axis]
         require_cast(part.dtype, np.dtype(dtype), casting)
         same_shape(
             core.pick(first.shape, others),
             core.pick(part.shape, others),
             "the arrays differ along another axis",
         )
-    shape = core.replaced(first.shape, axis, sum([part.shape[axis] for part in parts]))
-    if len(parts) <= MOST_FUSED_PARTS and not is_transformed():
+    shape = core.replaced(first.shape, axis, length if is_counted else core.new_shape(length)[0])
+    if is_counted and len(parts) <= MOST_FUSED_PARTS and not core.is_transformed():
         return deliver(core.build(shape, lambda *at: _joined_element(parts, axis, at, dtype)), out)
     # Writes to windows have slices as their adjoints and their inverses.
-    joined, start = core.ordered_like(core.empty(shape, dtype), *parts), 0
+    joined, start = core.ordered_like(core.empty(shape, dtype), *(parts if is_counted else (first,))), 0
     for part in parts:
         core.window(joined, axis, start, part.shape[axis])[...] = part
         start += part.shape[axis]
     return deliver(joined, out)
+
+
+def _require_parts(parts: Any) -> None:
+    if not at_least(len(parts), 1):
+        raise ValueError("need at least one array to join")
 
 
 def _joined_element(parts: Any, axis: Any, at: Any, dtype: Any) -> Any:
@@ -70,8 +78,7 @@ def _joined_element(parts: Any, axis: Any, at: Any, dtype: Any) -> Any:
 
 def _converted(rows: Any, dtype: Any, casting: Any) -> Any:
     """An array that stands for the sequence of its rows."""
-    if not at_least(len(rows), 1):
-        raise ValueError("need at least one array to join")
+    _require_parts(rows)
     return rows if dtype is None else rows.astype(dtype, casting=casting)
 
 
@@ -86,8 +93,9 @@ def _joined_rows(rows: Any, axis: Any) -> Any:
 def stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    if core.is_array(arrays):
-        rows = _converted(arrays, dtype if out is None else out.dtype, casting)
+    _require_parts(arrays)
+    if core.is_array(arrays) or not core.is_known(len(arrays)):
+        rows = _converted(np.asarray(arrays), dtype if out is None else out.dtype, casting)
         return deliver(np.array(np.moveaxis(rows, 0, axis)), out)
     parts = [np.expand_dims(part, core.axis(axis, np.ndim(part) + 1)) for part in arrays]
     return concatenate(parts, axis, out, dtype=dtype, casting=casting)
@@ -107,9 +115,9 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    _require_parts(tup)
     parts = _each(np.atleast_1d, tup, (1,))
-    is_flat = parts.ndim == 2 if core.is_array(parts) else len(parts) > 0 and parts[0].ndim == 1
-    return concatenate(parts, 0 if is_flat else 1, dtype=dtype, casting=casting)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -178,7 +186,7 @@ def _roll_axis(a: Any, shift: Any, axis: Any) -> Any:
         ahead = shift % max(size, 1)
 
     def source(*at: Any) -> Any:
-        if is_transformed():
+        if core.is_transformed():
             # A single read is a gather, which has an inverse.
             wrapped = at[axis] - ahead + (size if at[axis] < ahead else 0)
             return core.element(a, core.replaced(at, axis, wrapped))

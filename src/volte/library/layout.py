@@ -9,6 +9,7 @@ import numpy as np
 from volte.frontend.registry import attribute, implements, method
 from volte.library import core
 from volte.library.common import along, as_tuple, at_least, flag, require_option, unwrapped
+from volte.library.strides import repeating
 
 
 @implements(np.transpose, np.permute_dims)
@@ -153,7 +154,7 @@ def broadcast_arrays(*args: Any) -> Any:
         fits = a.ndim == len(shape)
         for size, wanted in zip(a.shape, shape, strict=False):
             fits = fits and core.holds(size - wanted) and core.holds(wanted - size)
-        return a if fits else core.broadcast_to(a, shape)
+        return a if fits else repeating(core.broadcast_to(a, shape))
 
     return tuple([stretch(np.asarray(a)) for a in args])
 

@@ -15,7 +15,6 @@ from volte.library.common import (
     is_complex,
     is_inexact,
     is_nan,
-    is_transformed,
     limits,
     one_if,
 )
@@ -89,7 +88,7 @@ def quickselect(length: Any, key: Any, dtype: Any, rank: Any) -> Any:
                 core.write(rest, (size,), value)
                 size += one_if(choose(is_below, value < pivot, value > pivot))
             wanted -= choose(is_below, 0, through)
-    if not is_transformed():
+    if not core.is_transformed():
         return pivot
     # Finding the key again lets a derivative pass the loops by.
     return core.fold("maximum", (length,), lambda i: choose(key(i) <= pivot, key(i), limits(dtype)[0]))

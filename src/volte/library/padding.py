@@ -8,7 +8,7 @@ import numpy as np
 
 from volte.frontend.registry import implements
 from volte.library import core
-from volte.library.common import along, at_least, is_transformed, known, remainder, require_option
+from volte.library.common import along, at_least, known, remainder, require_option
 
 _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS = ("maximum", "mean", "median", "minimum")
@@ -75,11 +75,11 @@ def _constant(a: Any, shape: Any, widths: Any, values: Any) -> Any:
 
     def padded(*at: Any) -> Any:
         inner = [at[k] - widths[k][0] for k in range(a.ndim)]
-        return margin(inner, a.ndim - 1, lambda: zero if is_transformed() else core.element(a, inner))
+        return margin(inner, a.ndim - 1, lambda: zero if core.is_transformed() else core.element(a, inner))
 
     zero = core.cast(0, a.dtype)
     result = window = core.ordered_like(core.build(shape, padded), a)
-    if is_transformed():
+    if core.is_transformed():
         # A write to a window has a slice as its adjoint and its inverse.
         for k in range(a.ndim):
             window = core.window(window, k, widths[k][0], a.shape[k])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
 
 from volte.frontend.registry import implements
 from volte.library import core
-from volte.library.common import at_least, elementwise_map, flag, inexact_type, operand, unwrapped
+from volte.library.common import at_least, elementwise_map, flag, inexact_type, known, operand, unwrapped
 
 
 def _vector(coefficients: Any, name: Any) -> Any:
@@ -79,6 +80,26 @@ def legval(x: Any, c: Any) -> Any:
         return float((2 * k + 1) / np.float64(k + 1)), float(k / np.float64(k + 1))
 
     return _clenshaw(operand(x), _series(c, "legval"), recurrence)
+
+
+@known
+def _quadrature(family: Any, name: Any, degree: Any) -> Any:
+    rule = getattr(importlib.import_module(f"numpy.polynomial.{family}"), name)
+    return tuple(tuple(part.tolist()) for part in rule(degree))
+
+
+def _register_quadrature(family: str, name: str) -> None:
+    @implements(f"numpy.polynomial.{family}.{name}")
+    def gauss(deg: Any) -> Any:
+        points, weights = _quadrature(family, name, core.static(deg, "the degree"))
+        return np.array(points), np.array(weights)
+
+
+_register_quadrature("chebyshev", "chebgauss")
+_register_quadrature("hermite", "hermgauss")
+_register_quadrature("hermite_e", "hermegauss")
+_register_quadrature("laguerre", "laggauss")
+_register_quadrature("legendre", "leggauss")
 
 
 def _order(m: Any) -> Any:

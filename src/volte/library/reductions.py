@@ -17,7 +17,6 @@ from volte.library.common import (
     flag,
     integer_array,
     is_nan,
-    is_transformed,
     known,
     require_real,
     tabulate,
@@ -129,7 +128,7 @@ def reduce(
         return total if initial is None else ufunc(start, total)
 
     paired = None
-    if operator == "add" and dtype.kind in "fc" and core.is_exact() and not is_transformed():
+    if operator == "add" and dtype.kind in "fc" and core.is_exact() and not core.is_transformed():
         paired = _last_axes(reduced, tuple([core.holds(1 - size) for size in a.shape]))
         a, mask = np.array(a), None if mask is None else np.array(mask)
     return deliver(keeping(_over_box(a.shape, reduced, item, summarise), reduced, keepdims), out)
@@ -265,7 +264,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if a.ndim == 0:
         raise TypeError("cannot accumulate on a scalar")
     axis, dtype = core.axis(axis, a.ndim), _reduction_type(ufunc, a.dtype, dtype)
-    if axis < a.ndim - 1 or is_transformed():
+    if axis < a.ndim - 1 or core.is_transformed():
         # In place, each step is its own inverse's, and whole rows are combined at once.
         totals = a.astype(dtype)
         lines = np.moveaxis(totals, axis, 0)

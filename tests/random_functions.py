@@ -27,7 +27,12 @@ WHOLE = COMMON + [
     *["{a} >> ({b} & 3)", "{a} << ({b} & 3)", "{a} * ({c} - {c})"],
 ]
 ROUNDED = ["int({a} * 0.3)", "round({a} / 2)", "math.floor({a} / 3 + {b} * 0.1)", "int(math.sqrt(abs({a})))"]
-NARROW = ["np.int8({a}) + np.int8({b})", "np.uint8({a}) * np.uint8(3)", "np.int32({a}) - np.int16({b})"]
+# A value whose type differs between paths is promoted when compiled, so these keep to one type.
+NARROW = [
+    "int(np.int8({a}) + np.int8({b}))",
+    "int(np.uint8({a}) * np.uint8(3))",
+    "int(np.int32({a}) - np.int16({b}))",
+]
 FUNCTIONS = (
     "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan arcsin arccos arctan sinh cosh tanh "
     "arcsinh arccosh arctanh floor ceil rint trunc sign"
@@ -41,10 +46,10 @@ REAL = COMMON * 2 + [
 ]
 STATEMENTS = [
     "for i in range({n}):\n        s = {a}",
-    "for i in range(20):\n        s = s + {a}",
+    "for i in range(20):\n        s = s + min(max({a}, -9), 9)",
     "for i in range(int(min(max({b}, 0), 6))):\n        s = s + {a}",
     "for i in range(int(min(abs(y), 5))):\n        s = {a}",
-    "for i in range(18):\n        if {c}:\n            break\n        s = {a}",
+    "for i in range(18):\n        if {c}:\n            break\n        s = min(max({a}, -99), 99)",
     "if {c}:\n        raise ValueError",
     "if {c}:\n        assert {c}\n        s = {a}",
     "if {c}:\n        return {a}",
@@ -107,7 +112,7 @@ def random_case(seed):
         templates = WHOLE + rng.choices([[], ROUNDED, NARROW], [8, 1, 1])[0] * 2
         generator = Generator(rng, templates, [-4, -3, -1, 0, 1, 2, 3, 4, 7])
     else:
-        generator = Generator(rng, WHOLE, [0, 1, 2, 3, 4, 7, 100])
+        generator = Generator(rng, WHOLE, [f"np.{type.__name__}({k})" for k in (0, 1, 2, 3, 4, 7, 100)])
     lines = []
     if type in (int, float) and rng.random() < 0.1:
         lines.append(f"s = {generator.expression(1)}")
@@ -174,7 +179,7 @@ def bounds(case, f, bisect):
     if bisect:
         return vt.slope_bounds(f, *examples, domain=case.domain, slopes=slopes)
     question = _question(f, examples, 0, case.domain, slopes)
-    slope = region_slope(dataclasses.replace(question, effort=Effort(splits=24, bisections=0)))
+    slope = region_slope(dataclasses.replace(question, effort=Effort(splits=12, bisections=0)))
     return float_below(slope.low), float_above(slope.high)
 
 

@@ -8,7 +8,9 @@ from volte.errors import CompileError, NoSolution
 from volte.runtime import set_threads
 
 if TYPE_CHECKING:
-    from volte.api.derivatives import grad, value_and_grad
+    from volte.api.custom_derivatives import custom_jvp, custom_vjp
+    from volte.api.derivatives import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
     from volte.api.inverses import inverse
 
@@ -16,21 +18,31 @@ __all__ = [
     "CompileError",
     "Monotonicity",
     "NoSolution",
+    "check_grads",
+    "custom_jvp",
+    "custom_vjp",
     "grad",
+    "hessian",
     "inverse",
+    "jacobian",
     "jit",
+    "jvp",
     "lower",
     "monotonicity",
     "profile",
     "set_threads",
     "slope_bounds",
     "stats",
+    "stop_gradient",
     "value_and_grad",
+    "vjp",
 ]
 
 # These modules bring parts of the compiler with them, so each is imported when one of its names is first used.
 _NAMES_BY_MODULE = {
-    "volte.api.derivatives": ("grad", "value_and_grad"),
+    "volte.api.custom_derivatives": ("custom_jvp", "custom_vjp"),
+    "volte.api.derivatives": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
+    "volte.api.gradient_checks": ("check_grads",),
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),

@@ -1,79 +1,102 @@
-"""`grad` and `value_and_grad`.
+"""The public derivatives.
 
-    grad(f, argnums=1)(a, b)        stage `f` with the leaves of `b` as parameters and all else as constants,
-                                    emit that region and its transpose, and give the adjoints `b`'s tree
-
-The function gets its own copy of each argument that is differentiated, since that must be able to vary
-while the others stay fixed. Whatever it writes is undone afterwards.
+Compiled code evaluates these very functions, so each is a few plain lines around `_derive`. The work is in
+`differentiation/`, which is imported only when something has to be compiled.
 """
 
 from __future__ import annotations
 
-import inspect
+import copy
+import functools
+import importlib
 import operator
-import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from volte.api.compiled import Compiled
-from volte.autodiff import vjp
-from volte.errors import CompileError, Location
-from volte.frontend.context import Context
-from volte.frontend.frames import Closure
-from volte.frontend.registry import implements
-from volte.frontend.staging import Static, Tree, flatten, stage
-from volte.frontend.values import (
-    Array,
-    Method,
-    Primitive,
-    Value,
-    is_number,
-    python_type,
-    sequence_items,
-    type_of,
-)
-from volte.ir.types import Operand, constant, element_of
-from volte.signature import COMPLEX_NUMBERS, child_path
 
-_LABELS = (types.NoneType, str, types.FunctionType, np.ufunc, np.dtype, type, Compiled)
-"""What may stand beside the numbers in a differentiated tree. It has no numbers of its own to overlook."""
+if TYPE_CHECKING:
+    from volte.frontend.context import Context
+    from volte.frontend.values import Value
+
+Function = Callable[..., Any]
+MODES = ("auto", "forward", "reverse")
 
 
 @dataclass(frozen=True, slots=True)
-class _Request:
+class Request:
+    kind: str
     argnums: tuple[int, ...]
     gives_tuple: bool
     has_aux: bool
-    gives_value: bool
+    mode: str
+    memory: int | None
 
     @staticmethod
-    def of(argnums: Any, has_aux: bool, gives_value: bool) -> _Request:
+    def of(
+        kind: str, argnums: Any = 0, has_aux: Any = False, mode: Any = "auto", memory: Any = None
+    ) -> Request:
         several = isinstance(argnums, tuple | list)
         try:
             positions = tuple(map(operator.index, argnums if several else (argnums,)))
         except TypeError:
             raise TypeError(f"`argnums` must be an integer or a tuple of integers, not {argnums!r}") from None
-        return _Request(positions, several, bool(has_aux), gives_value)
+        if mode not in MODES:
+            raise ValueError(f'`mode` must be "auto", "forward" or "reverse", not {mode!r}')
+        if memory is not None and not (hasattr(memory, "__float__") and memory >= 0):
+            raise ValueError(f"`memory` must be a number of bytes, not {memory!r}")
+        limit = None if memory is None else int(min(memory, 2**62))
+        return Request(kind, positions, several, bool(has_aux), mode, limit)
 
 
-class _Gradient(Compiled):
-    def __init__(self, function: Callable[..., Any], request: _Request) -> None:
+class Evaluated:
+    """A function that plain Python runs, and for which compiled code has one in `differentiation/`."""
+
+    def __init__(self, plain: Function, module: str, name: str) -> None:
+        self._plain = plain
+        self._home = module, name
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._plain(*arguments, **keywords)
+
+    def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+        module, name = self._home
+        function = getattr(importlib.import_module(f"volte.api.differentiation.{module}"), name)
+        return function(context, *arguments, **keywords)
+
+
+class _Derivative(Compiled):
+    def __init__(self, function: Function, request: Request) -> None:
         super().__init__(function)
         self._request = request
 
     def __repr__(self) -> str:
-        return f"<compiled gradient of {self._name}>"
+        return f"<compiled {self._request.kind} of {self._name}>"
 
     def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
-        return _differentiate(context, self._function, self._request, arguments, keywords)
+        from volte.api.differentiation.requests import evaluate
+
+        return evaluate(context, self._function, self._request, arguments, keywords)
+
+
+_remembered = functools.lru_cache(maxsize=64)(_Derivative)
+
+
+def _derivative(function: Function, kind: str, **options: Any) -> Function:
+    request = Request.of(kind, **options)
+    # These two give the caller no compiled function to keep, and yet should not compile on every call.
+    is_transient = kind in ("jvp", "vjp") and isinstance(function, Hashable)
+    return (_remembered if is_transient else _Derivative)(function, request)
+
+
+_derive: Callable[..., Function] = Evaluated(_derivative, "requests", "deferred")
+_detach = Evaluated(copy.deepcopy, "rules", "detach")
 
 
 def grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+) -> Function:
     """The compiled gradient of `f`, which must return one float.
 
     A gradient has its argument's tree, shapes and dtypes, and is with respect to the values at entry.
@@ -82,172 +105,67 @@ def grad(
     Args:
         argnums: the position of the argument to differentiate by. A tuple gives a tuple of gradients.
         has_aux: `f` returns a pair `(value, aux)`, and the result is `(gradient, aux)`.
+        memory: a loop that would save more bytes than this keeps checkpoints instead, and runs twice.
     """
-    return _Gradient(f, _Request.of(argnums, has_aux, gives_value=False))
+    return _derive(f, "grad", argnums=argnums, has_aux=has_aux, memory=memory)
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+) -> Function:
     """Like `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`. `f` runs once."""
-    return _Gradient(f, _Request.of(argnums, has_aux, gives_value=True))
+    return _derive(f, "value_and_grad", argnums=argnums, has_aux=has_aux, memory=memory)
 
 
-# The same two, where compiled code calls them.
+def jacobian(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    mode: str = "auto",
+    has_aux: bool = False,
+    *,
+    memory: int | None = None,
+) -> Function:
+    """The compiled Jacobian of `f`: its result's tree, with the argument's tree in place of each leaf.
+
+    Each block has the axes of the result's leaf and then those of the argument's, and the argument's dtype.
+
+    Args:
+        mode: "forward" takes one pass for each input, and "reverse" one for each output. "auto" takes the fewer.
+    """
+    return _derive(f, "jacobian", argnums=argnums, has_aux=has_aux, mode=mode, memory=memory)
 
 
-@implements(grad)
-@Primitive
-def _compiled_grad(context: Context, f: Value, argnums: Value = 0, has_aux: Value = False) -> Value:
-    return _deferred(context, f, argnums, has_aux, gives_value=False)
+def hessian(
+    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+) -> Function:
+    """The compiled second derivatives of `f`: the forward Jacobian of its reverse Jacobian."""
+    return jacobian(jacobian(f, argnums, "reverse", has_aux, memory=memory), argnums, "forward", has_aux)
 
 
-@implements(value_and_grad)
-@Primitive
-def _compiled_value_and_grad(context: Context, f: Value, argnums: Value = 0, has_aux: Value = False) -> Value:
-    return _deferred(context, f, argnums, has_aux, gives_value=True)
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """`(f(*primals), tangent)`, where the second is the derivative along `tangents`; and `aux`, if there is one.
+
+    The tangents have the trees and shapes of the primals. None stands for zeros, and is what an integer takes.
+    """
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("`jvp` takes tuples with one item for each argument, as in `jvp(f, (x,), (v,))`")
+    return _derive(f, "jvp", has_aux=has_aux)(*primals, tangents)
 
 
-def _deferred(context: Context, function: Value, argnums: Value, has_aux: Value, gives_value: bool) -> Method:
-    argnums = context.static(sequence_items(argnums) or argnums, "`argnums`")
-    request = context.compute(_Request.of, argnums, context.static(has_aux, "`has_aux`"), gives_value)
-    return Method(_call_deferred, (function, request))
+def vjp(f: Function, *primals: Any, has_aux: bool = False, memory: int | None = None) -> Any:
+    """`(f(*primals), pullback)`; and `aux`, if there is one.
+
+    `pullback(cotangent)` takes a tree like the result, and gives a tuple with a gradient for each primal.
+    It may be called any number of times. Integers get None.
+    """
+    result, transpose, residuals = _derive(f, "vjp", has_aux=has_aux, memory=memory)(*primals)
+
+    def pullback(cotangent: Any) -> Any:
+        return transpose(cotangent, residuals)
+
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
-@Primitive
-def _call_deferred(context: Context, gradient: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    function, request = gradient
-    return _differentiate(context, function, request, arguments, keywords)
-
-
-def _differentiate(
-    context: Context,
-    function: Value,
-    request: _Request,
-    arguments: Sequence[Value],
-    keywords: dict[str, Value],
-) -> Value:
-    builder = context.builder
-    given: dict[int | str, Value] = {**dict(enumerate(arguments)), **keywords}  # type: ignore[dict-item]
-    primals: list[Operand] = []
-    trees: dict[int | str, Tree | Static] = {}
-    try:
-        for key, name in _chosen(function, request.argnums, len(arguments), keywords):
-            leaves, trees[key] = flatten(context, given[key])
-            _require_floats(trees[key], iter(leaves), name)
-            primals += leaves
-    except CompileError as error:
-        error._locate(builder.location or _definition(function))
-        raise
-
-    def run(parameters: Sequence[Operand]) -> Value:
-        leaves = iter(parameters)
-        values = given | {key: tree.rebuild(leaves) for key, tree in trees.items()}
-        result = context.call(
-            function, *(values[k] for k in range(len(arguments))), **{name: values[name] for name in keywords}
-        )
-        try:
-            return _checked_result(result, request.has_aux)
-        except CompileError as error:
-            error._locate(context.last_location)
-            raise
-
-    region, result_tree = stage(context, primals, run)
-    results, pullback = vjp(builder, region, primals, outputs=(0,))
-    one = constant(1, element_of(results[0]))
-    adjoints = pullback((one if results[0].type is one.type else builder.full((), one),))
-    found = (adjoint or builder.zeros_like(primal) for adjoint, primal in zip(adjoints, primals, strict=True))
-    gradients = tuple(tree.rebuild(found) for tree in trees.values())
-
-    gradient = gradients if request.gives_tuple else gradients[0]
-    result = result_tree.rebuild(iter(results))
-    if request.gives_value:
-        return result, gradient
-    return (gradient, result[1]) if request.has_aux else gradient
-
-
-def _chosen(
-    function: Value, argnums: Sequence[int], positional: int, keywords: dict[str, Value]
-) -> list[tuple[int | str, str]]:
-    """For each argument to differentiate by: its position or its keyword in this call, and its name."""
-    names = _positional_names(function)
-    chosen: list[tuple[int | str, str]] = []
-    for argnum in argnums:
-        position = argnum + positional if argnum < 0 else argnum
-        name = names[position] if 0 <= position < len(names) else f"args[{argnum}]"
-        if not (0 <= position < positional or name in keywords):
-            raise CompileError(
-                f"`argnums` asks for the derivative by `{name}`, but the call does not pass that argument",
-                "pass it, even if it has a default, or change `argnums`",
-            )
-        key = position if position < positional else name
-        if (key, name) in chosen:
-            raise CompileError(f"`argnums` names `{name}` twice", "name each argument once")
-        chosen.append((key, name))
-    return chosen
-
-
-def _positional_names(function: Value) -> list[str]:
-    if isinstance(function, Closure):
-        parameters = function.definition.args
-        return [node.arg for node in (*parameters.posonlyargs, *parameters.args)]
-    if isinstance(function, Method) and function.function is _call_deferred:
-        return _positional_names(function.receiver[0])
-    return Compiled(function)._parameter_names() if callable(function) else []
-
-
-def _definition(function: Value) -> Location | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code and Location(code.co_filename, code.co_firstlineno, code.co_name)
-
-
-def _require_floats(tree: Tree | Static, leaves: Iterator[Operand], path: str) -> None:
-    if isinstance(tree, Static):
-        if not isinstance(tree.value, _LABELS):
-            raise CompileError(
-                f"cannot differentiate by `{path}`, which is a {type(tree.value).__name__}",
-                "pass floats and float arrays, or tuples, lists, dicts and dataclasses of them",
-            )
-    elif tree.kind in COMPLEX_NUMBERS:
-        raise CompileError(
-            f"cannot differentiate by `{path}`, which is a complex value", "pass its real and imaginary parts"
-        )
-    elif tree.kind is not None:
-        for key, child in zip(tree.keys, tree.children, strict=True):
-            _require_floats(child, leaves, child_path(path, tree.kind, key))
-    elif not (element := element_of(next(leaves))).is_float:
-        raise CompileError(
-            f"cannot differentiate by `{path}`, which is not a float but {element.dtype}",
-            "convert it, as in `float(n)` or `a.astype(float)`, or pass it in an argument that `argnums` leaves out",
-        )
-
-
-def _checked_result(result: Value, has_aux: bool) -> Value:
-    items = sequence_items(result)
-    if has_aux and (items is None or len(items) != 2):
-        raise CompileError(
-            f"with `has_aux=True` the function must return a pair, but it returns {_described(result)}",
-            "return `(value, aux)`",
-        )
-    value = items[0] if has_aux and items else result
-    if not (is_number(value) or (isinstance(value, Array) and not value.shape)):
-        raise CompileError(
-            f"a gradient needs one scalar to differentiate, but the function returns {_described(value)}",
-            "pass `has_aux=True` to differentiate only the first of a pair"
-            if items and not has_aux
-            else "reduce it to one number, with `np.sum` for example",
-        )
-    if not type_of(value).is_float:
-        raise CompileError(
-            f"a gradient needs a float to differentiate, but the function returns {type_of(value).dtype}",
-            "compute the result in floats",
-        )
-    return items if has_aux else result
-
-
-def _described(value: Value) -> str:
-    if isinstance(value, Array):
-        return f"a {len(value.shape)}-dimensional array"
-    items = sequence_items(value)
-    kind = python_type(value).__name__
-    return "None" if value is None else f"a {kind}" if items is None else f"a {kind} of length {len(items)}"
+def stop_gradient(x: Any) -> Any:
+    """A copy of a number, an array or a tree, which every derivative treats as a constant."""
+    return _detach(x)

@@ -9,9 +9,15 @@ constants to the transform, which keeps nested derivatives apart. None stands fo
     prepare.py      turns the other parallel ops into loops
     forward.py      `jvp`
     reverse/        `vjp`, with one module per construct
+    linear_maps.py  a derivative at one point, to be applied many times
+    jacobians.py    whole Jacobians
+    custom.py       the op for a user's own rule
 """
 
 from volte.autodiff.forward import jvp
+from volte.autodiff.jacobians import jacobian, linearise_backwards
+from volte.autodiff.linear_maps import LinearMap
 from volte.autodiff.reverse import vjp
+from volte.autodiff.settings import Settings
 
-__all__ = ["jvp", "vjp"]
+__all__ = ["LinearMap", "Settings", "jacobian", "jvp", "linearise_backwards", "vjp"]

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from volte.autodiff.custom import CustomRule
 from volte.autodiff.partials import PARTIALS
 from volte.ir import nodes
 from volte.ir.nodes import Op, Region
@@ -65,6 +66,8 @@ def _flows(op: Op) -> Iterator[Flow]:
             yield from ((op.array, op.result), (op.value, op.result))
         case nodes.Loop() | nodes.Branch():
             yield from _handed_on(op)
+        case CustomRule():
+            yield from ((operand, result) for operand in op.inputs + op.enclosed for result in op.results)
         case _:
             yield from ((operand, result) for operand in op.operands for result in op.results)
 

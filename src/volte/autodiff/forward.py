@@ -12,10 +12,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from volte.autodiff.custom import CustomRule
 from volte.autodiff.nests import needs_order
 from volte.autodiff.partials import PARTIALS, share, times_partial, wins
 from volte.autodiff.prepare import prepare
 from volte.autodiff.replay import Replay
+from volte.autodiff.settings import PLAIN, Settings
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.index import Index
@@ -26,11 +28,20 @@ from volte.ir.values import INT64, Var
 
 
 def jvp(
-    builder: Builder, region: Region, primals: Sequence[Operand], tangents: Sequence[Operand | None]
+    builder: Builder,
+    region: Region,
+    primals: Sequence[Operand],
+    tangents: Sequence[Operand | None],
+    outputs: Sequence[int] | None = None,
+    settings: Settings = PLAIN,
 ) -> tuple[tuple[Operand, ...], tuple[Operand | None, ...]]:
-    """Emit the region and its derivative along `tangents`. Gives its results, and their tangents."""
+    """Emit the region and its derivative along `tangents`. Gives its results, and their tangents.
+
+    `outputs` are the positions of the results whose tangents are wanted; by default, all.
+    """
+    outputs = range(len(region.results)) if outputs is None else outputs
     inputs = [k for k, tangent in enumerate(tangents) if tangent is not None]
-    region, active = prepare(region, builder.facts, inputs, range(len(region.results)), needs_order)
+    region, active = prepare(region, builder.facts, inputs, outputs, needs_order)
     forward = _Forward(Rewriter(builder), active)
     forward.tangents.update(zip(region.parameters, tangents, strict=True))
     return forward.inline(region, primals), tuple(map(forward.tangents.get, region.results))
@@ -84,6 +95,10 @@ class _Forward(Rewriter):
                 return (builder.push(*map(self._tangent, op.operands)),)
             case nodes.Pop():
                 return builder.pop(self._tangent(op.operands[0]), results[1].type)
+            case CustomRule():
+                op.require_complete(self._active)
+                seeds = list(map(self._tangent, op.inputs))
+                return op.derivative(builder, True, self.operands(op.residuals), seeds, results)
         raise NotImplementedError(f"{type(op).__name__} has no forward rule")
 
     def _apply(self, op: nodes.Apply, result: Operand) -> Operand:

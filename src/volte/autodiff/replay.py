@@ -5,13 +5,15 @@
     %v = read %x[%i]                    %w = read %x[%j]
 
 Its checks have passed, so they are left out. Scalar and elementwise code gives the same bits again; a float
-reduction may not, since it can be grouped differently each time.
+reduction may not, since it can be grouped differently each time. Code that repeats one, or that has never
+run at all, goes through `Rerun`, whose checks no later replay leaves out.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from volte.errors import Failure
 from volte.ir import nodes
 from volte.ir.nodes import Op
 from volte.ir.rewriter import Rewriter
@@ -20,9 +22,15 @@ from volte.ir.types import Operand
 _ELEMENTWISE = nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map
 
 
+class _Unproved(Failure):
+    """Of a check that no earlier run vouches for."""
+
+
 class Replay(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        return () if isinstance(op, nodes.Check) else super().rewrite(op)
+        if isinstance(op, nodes.Check) and not isinstance(op.failure, _Unproved):
+            return ()
+        return super().rewrite(op)
 
     def _branch(self, op: nodes.Branch) -> Sequence[Operand]:
         # The inherited method would turn an arm that always fails into a check.
@@ -31,12 +39,23 @@ class Replay(Rewriter):
         return self.builder.branch(condition, lambda: self.inline(then), lambda: self.inline(otherwise))
 
 
+class Rerun(Replay):
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Check):
+            op = op.replace(failure=_Unproved(op.failure.error, op.failure.message))
+        return super().rewrite(op)
+
+
 def is_repeatable(op: Op) -> bool:
     """Whether a replay gives the same bits, for work in proportion to what it produces."""
-    return all(
-        isinstance(part, _ELEMENTWISE | nodes.Branch) or (isinstance(part, nodes.Scatter) and part.unique)
-        for part in _parts(op)
-    )
+    return all(map(_repeats, _parts(op)))
+
+
+def _repeats(op: Op) -> bool:
+    if isinstance(op, nodes.Apply) and op.name == "with_slope_of":
+        # To compute it again, its model might have to be saved, and a model must never have to run.
+        return not op.operands[1].variables
+    return isinstance(op, _ELEMENTWISE | nodes.Branch) or (isinstance(op, nodes.Scatter) and op.unique)
 
 
 def _parts(op: Op) -> Iterator[Op]:

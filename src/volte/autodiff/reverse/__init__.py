@@ -19,6 +19,7 @@ from volte.autodiff.nests import as_nest
 from volte.autodiff.prepare import prepare
 from volte.autodiff.reverse import branches, elements, loops, parallel
 from volte.autodiff.reverse.sweep import Sweep
+from volte.autodiff.settings import PLAIN, Settings
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.nodes import Op, Region
@@ -31,7 +32,11 @@ Pullback = Callable[[Sequence[Operand | None]], tuple[Operand | None, ...]]
 
 
 def vjp(
-    builder: Builder, region: Region, primals: Sequence[Operand], outputs: Sequence[int] | None = None
+    builder: Builder,
+    region: Region,
+    primals: Sequence[Operand],
+    outputs: Sequence[int] | None = None,
+    settings: Settings = PLAIN,
 ) -> tuple[tuple[Operand, ...], Pullback]:
     """Emit the region so that it can be run backwards. Gives its results, and what emits the way back.
 

@@ -10,6 +10,7 @@ A stack is popped to the bottom or not at all. So one whose adjoint is zero is e
 
 from __future__ import annotations
 
+from volte.autodiff.custom import CustomRule
 from volte.autodiff.partials import PARTIALS, times_partial
 from volte.autodiff.reverse.patches import Box, Patch
 from volte.autodiff.reverse.sweep import Sweep
@@ -41,5 +42,10 @@ def transpose(sweep: Sweep, op: Op) -> None:
             adjoints.add(op.operands[0], builder.push(*seeds))
         case nodes.NewStack():
             pass
+        case CustomRule():
+            op.require_complete(sweep.active)
+            found = op.derivative(builder, False, op.residuals, seeds, op.inputs)
+            for operand, adjoint in zip(op.inputs, found, strict=True):
+                adjoints.add(operand, adjoint)
         case _:
             raise NotImplementedError(f"{type(op).__name__} has no reverse rule")

@@ -1,0 +1,68 @@
+"""A derivative at one point, set apart from the primal work so that it can be applied any number of times.
+
+    %y = exp %x                         once:        %y = exp %x
+    %dy = scale %dx, %y                 residuals:   %y
+                                        the map:     %dx -> scale %dx, %y
+
+A stack is used up by its reader, so whatever fills one stays in the map. So does all that follows from
+that: values from two runs of a sum may differ in their last bits, and must not be compared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from volte.autodiff.replay import Rerun
+from volte.ir.builder import Builder
+from volte.ir.nodes import Op, Region
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, StackType, shape_of, use
+from volte.ir.values import Var
+from volte.optimise.dead_code import remove_dead_code
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMap:
+    region: Region
+    """From the seeds to their images."""
+    captured: tuple[Var, ...]
+    """The region's free variables, for which each application gives the residuals."""
+
+    @staticmethod
+    def of(region: Region) -> LinearMap:
+        region = remove_dead_code(region)
+        return LinearMap(region, tuple(sorted(region.free, key=lambda var: var.order)))
+
+    def apply(
+        self, builder: Builder, residuals: Sequence[Operand], seeds: Sequence[Operand]
+    ) -> tuple[Operand, ...]:
+        rerun = Rerun(builder)
+        rerun.bound.update(zip(self.captured, residuals, strict=True))
+        # In another function, a size and the array that has it arrive as unrelated arguments.
+        for var, residual in zip(self.captured, residuals, strict=True):
+            for size, actual in zip(shape_of(var), shape_of(residual), strict=True):
+                if isinstance(size.atom, Var):
+                    rerun.bound[size.atom] = actual
+        return rerun.inline(self.region, seeds)
+
+
+def unshared(ops: Iterable[Op], seeds: Iterable[Var] = ()) -> tuple[Op, ...]:
+    """The ops that each application must run for itself."""
+    own, found = set(seeds), []
+    for op in ops:
+        if not own.isdisjoint(op.uses) or any(isinstance(var.type, StackType) for var in op.results):
+            own.update(part for var in op.results for part in (var, *var.sizes))
+            found.append(op)
+    return tuple(found)
+
+
+def split(
+    builder: Builder, joint: Region, count: int
+) -> tuple[tuple[Operand, ...], LinearMap, list[Operand]]:
+    """Emit a region from seeds to `count` values and then their tangents. Gives the values, map and residuals."""
+    once = Rewriter(builder)
+    values = once.inline(joint, [builder.zeros_like(seed) for seed in joint.parameters])[:count]
+    ops = unshared(joint.ops, joint.parameters)
+    linear = LinearMap.of(Region(joint.parameters, ops, joint.results[count:]))
+    return values, linear, [once.operand(use(var)) for var in linear.captured]

@@ -13,10 +13,12 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from volte.errors import CompileError
 from volte.runtime import Dispatcher, Program, host_target
+from volte.runtime.cache.identity import find
+from volte.runtime.cache.programs import Lookup
 
 if TYPE_CHECKING:
     from volte.frontend.context import Context, Options
@@ -58,6 +60,11 @@ class Compiled(Dispatcher):
     def __repr__(self) -> str:
         return f"<compiled function {self._name}>"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """By reference if it has taken its function's name, and otherwise as a transform of that function."""
+        name = vars(self).get("__qualname__", "")
+        return str(name) if find(self.__module__, name) is self else super().__reduce_ex__(2)
+
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
@@ -91,23 +98,28 @@ class Compiled(Dispatcher):
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return (KEYWORDS, tuple(kwargs), *args, *kwargs.values()) if kwargs else args
 
-    def _trace(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Traced:
-        from volte import library  # noqa: F401 (it registers itself)
-        from volte.frontend.trace import Argument, trace
-
-        skipped = 2 if arguments and arguments[0] is KEYWORDS else 0
-        keywords = arguments[1] if skipped else ()
-        positional = len(arguments) - skipped - len(keywords)
+    def _described(self, arguments: tuple[Any, ...]) -> list[tuple[Any, str, bool]]:
+        """Each argument with its name, and whether it is static."""
+        skipped, positional, keywords = _form(arguments)
         known = self._parameter_names()
         names = [known[k] if k < len(known) else f"args[{k}]" for k in range(positional)] + list(keywords)
         static = {
             known[item] if isinstance(item, int) and item < len(known) else item for item in self._static
         }
-        described = [Argument(value, "", False) for value in arguments[:skipped]]
+        described = [(value, "", False) for value in arguments[:skipped]]
         for position, (name, value) in enumerate(zip(names, arguments[skipped:], strict=True)):
-            described.append(
-                Argument(value, name, name in static or (position < positional and position in static))
-            )
+            described.append((value, name, name in static or (position < positional and position in static)))
+        return described
+
+    def _lookup(self, arguments: tuple[Any, ...], earlier: int) -> Lookup:
+        return Lookup(self, self._described(arguments), earlier)
+
+    def _trace(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Traced:
+        from volte import library  # noqa: F401 (it registers itself)
+        from volte.frontend.trace import Argument, trace
+
+        skipped, positional, keywords = _form(arguments)
+        described = [Argument(*argument) for argument in self._described(arguments)]
 
         def entry(context: Context, values: Sequence[Value]) -> Value:
             given = values[skipped:]
@@ -125,6 +137,13 @@ class Compiled(Dispatcher):
         with compiling():
             kernel = pipeline.compile_kernel(traced.function, host_target(), traced.exact)
         return Program(kernel, traced.layout, traced)
+
+
+def _form(arguments: tuple[Any, ...]) -> tuple[int, int, tuple[str, ...]]:
+    """Of a call in normal form: how many entries only mark it, how many are positional, and the keywords."""
+    skipped = 2 if arguments and arguments[0] is KEYWORDS else 0
+    keywords = arguments[1] if skipped else ()
+    return skipped, len(arguments) - skipped - len(keywords), keywords
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from volte.api.compiled import compiled, compiling
-from volte.runtime import Measurement, Program, compiles, host_target, listing
+from volte.runtime import Measurement, Program, cache_hits, compiles, host_target, listing
 
 if TYPE_CHECKING:
     from volte.frontend.trace import Traced
@@ -72,4 +72,4 @@ class Statistics:
 
 
 def stats() -> Statistics:
-    return Statistics(compiles(), cache_hits=0)
+    return Statistics(compiles(), cache_hits())

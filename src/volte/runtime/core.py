@@ -5,6 +5,7 @@ Nothing made here is ever freed: workers run its code, and result arrays call it
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from volte.runtime import toolchain
+from volte.runtime.cache import folder, versions
 from volte.runtime.dialect import Record, Words, inline
 from volte.runtime.native import allocator, context, cpython, entry, heap, libc, matching, pool, results
 from volte.runtime.threads import publish_threads
-from volte.runtime.translator import translate
 from volte.signature import MISSING
 
 STANDALONE_MODULES = (libc, heap, context, allocator, pool)
@@ -60,11 +61,8 @@ class MethodDefinition(Record):
 class Core:
     def __init__(self) -> None:
         _check_object_layouts()
-        # Every process waits for this compile, and optimising would gain little: the runtime's time goes
-        # mostly into the interpreter, cache misses and atomic operations.
-        code = toolchain.quick_object(translate(STANDALONE_MODULES + ENTRY_MODULES))
         exports = KERNEL_SERVICES + _ARRAY_ALLOCATOR + _ENTRIES + _STATICS
-        self._library = toolchain.link(code, _numpy_functions(), exports)
+        self._library = toolchain.link(_object_code(), _numpy_functions(), exports)
         self._kept: list[object] = []
         toolchain.keep_for_ever(self)
 
@@ -121,6 +119,23 @@ _the_core = functools.cache(Core)
 def core() -> Core:
     with toolchain.COMPILE_LOCK:
         return _the_core()
+
+
+def _object_code() -> bytes:
+    key = None
+    with contextlib.suppress(OSError):
+        key = versions.key(b"core") if folder.is_on() and versions.is_as_imported() else None
+    for name, code in folder.entries(key) if key else ():
+        folder.note_use(name)
+        return code
+    from volte.runtime.translator import translate
+
+    # The first call waits for this compile, and optimising would gain little: the runtime's time goes
+    # mostly into the interpreter, cache misses and atomic operations.
+    code = toolchain.quick_object(translate(STANDALONE_MODULES + ENTRY_MODULES))
+    if key:
+        folder.write(key, code)
+    return code
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:

@@ -7,18 +7,19 @@ compiling a new one does not change which code an earlier kind of call gets.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from volte.codegen.kernel import Kernel
-from volte.runtime import binding, overlap
+from volte.runtime import binding, loader, overlap
+from volte.runtime.cache.programs import Lookup
 from volte.runtime.core import DECLINED, Core, core
 from volte.runtime.dialect import WORD
-from volte.runtime.loader import load
 from volte.runtime.native.context import Call
 from volte.runtime.native.plan import Plan
 from volte.runtime.overlap import BoundLeaf
@@ -71,8 +72,9 @@ class Dispatcher:
         self._variants: tuple[Variant, ...] = ()
 
     def __getstate__(self) -> object:
-        """A copy starts without variants, since they hold addresses."""
-        return vars(self), {"_variants": ()}
+        """A copy starts without variants, since they hold addresses. Annotations need not pickle."""
+        state = {name: value for name, value in vars(self).items() if name != "__annotations__"}
+        return state, {"_variants": ()}
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The normal form of a call: `args` itself in the plain positional case. It must be idempotent."""
@@ -81,6 +83,10 @@ class Dispatcher:
     def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
         """`earlier` counts the variants whose argument patterns match these arguments too."""
         raise NotImplementedError
+
+    def _lookup(self, arguments: tuple[Any, ...], earlier: int) -> Lookup | None:
+        """The disk cache for this call, if the function uses it."""
+        return None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call_in_python(*args, **kwargs)
@@ -101,10 +107,11 @@ class Dispatcher:
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:
         """The program that a first call would run. It is not loaded."""
         with COMPILE_LOCK:
-            return self._specialise(self._bind(args, kwargs), ())[0]
+            return self._specialise(self._bind(args, kwargs), 0)[0]
 
     def _dispatch(self, arguments: tuple[Any, ...], measuring: bool) -> Measurement:
         # Kernels never run under the lock, so after waiting for it there may be new variants to try.
+        lookup = None
         while True:
             variants = self._variants
             for variant in variants:
@@ -114,24 +121,44 @@ class Dispatcher:
                 if measurement := _run(variant, leaves, measuring):
                     return measurement
             with COMPILE_LOCK:
-                if self._variants is variants:
-                    program, leaves = self._specialise(arguments, variants)
-                    variant = _load_variant(program)
-                    self._variants = (*self._variants, variant)[-MOST_VARIANTS:]
-                    break
-        if measurement := _run(variant, leaves, measuring):
-            return measurement
-        with COMPILE_LOCK:
-            self._variants = tuple(other for other in self._variants if other is not variant)
-        raise RuntimeError(
-            f"internal error in Volte: `{program.kernel.symbol}` rejects the arguments it was compiled for"
-        )
+                if self._variants is not variants:
+                    continue
+                earlier = sum(
+                    binding.match_arguments(other.layout, arguments) is not None for other in variants
+                )
+                lookup = lookup or self._lookup(arguments, earlier)
+                stored = _stored_variant(lookup, arguments) if lookup else None
+                variant, leaves = stored or self._new_variant(arguments, earlier, lookup)
+                self._variants = (*self._variants, variant)[-MOST_VARIANTS:]
+            is_taken = True
+            try:
+                if measurement := _run(variant, leaves, measuring):
+                    return measurement
+                is_taken = False
+            finally:
+                if lookup and stored and is_taken:
+                    lookup.note_use()
+                    loader.count_cache_hit()
+            with COMPILE_LOCK:
+                self._variants = tuple(other for other in self._variants if other is not variant)
+            # Only running a stored variant shows whether its guards hold.
+            if not stored:
+                raise RuntimeError(
+                    f"internal error in Volte: {self!r} rejects the arguments it was compiled for"
+                )
 
-    def _specialise(
-        self, arguments: tuple[Any, ...], variants: Sequence[Variant]
-    ) -> tuple[Program, list[BoundLeaf]]:
+    def _new_variant(
+        self, arguments: tuple[Any, ...], earlier: int, lookup: Lookup | None
+    ) -> tuple[Variant, list[BoundLeaf]]:
+        program, leaves = self._specialise(arguments, earlier)
+        code = loader.object_code(program.kernel)
+        variant = _load_variant(program.kernel, program.layout, code)
+        if lookup:
+            lookup.store(program.kernel, program.layout, code)
+        return variant, leaves
+
+    def _specialise(self, arguments: tuple[Any, ...], earlier: int) -> tuple[Program, list[BoundLeaf]]:
         """Only a compile shows what is written and captured, so overlapping arrays take more than one."""
-        earlier = sum(binding.match_arguments(variant.layout, arguments) is not None for variant in variants)
         groups: dict[int, int] = {}
         mismatches = 0
         while mismatches < MOST_MISMATCHED_COMPILES:
@@ -160,10 +187,21 @@ def _installed_core() -> Core:
     return runtime
 
 
-def _load_variant(program: Program) -> Variant:
+def _stored_variant(lookup: Lookup, arguments: tuple[Any, ...]) -> tuple[Variant, list[BoundLeaf]] | None:
+    """The next one that suits the call, as far as can be told without running it."""
+    for entry in lookup.entries:
+        leaves = binding.match_call(entry.layout, arguments)
+        if leaves is not None and overlap.grouping_suits(leaves):
+            # It may need a library that only compiling brings into the process.
+            with contextlib.suppress(RuntimeError):
+                return _load_variant(*entry), leaves
+    return None
+
+
+def _load_variant(kernel: Kernel, layout: Layout, code: bytes) -> Variant:
     _installed_core()
-    plan, kept = make_plan(program.layout, program.kernel.sites, load(program.kernel))
-    return Variant(plan.address, plan, program.layout, kept)
+    plan, kept = make_plan(layout, kernel.sites, loader.load(kernel, code))
+    return Variant(plan.address, plan, layout, kept)
 
 
 def _run(variant: Variant, leaves: list[BoundLeaf], measuring: bool) -> Measurement | None:

@@ -9,6 +9,7 @@ from volte.runtime import toolchain
 from volte.runtime.core import core
 
 _compiles = 0
+_cache_hits = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,12 +19,18 @@ class LoadedKernel:
     """The code is unloaded when this is dropped."""
 
 
-def load(kernel: Kernel) -> LoadedKernel:
-    """Raises `RuntimeError` if the text is invalid, or uses a symbol that does not exist."""
+def object_code(kernel: Kernel) -> bytes:
+    """Raises `RuntimeError` if the text is invalid."""
     global _compiles
     with toolchain.COMPILE_LOCK:
-        library = toolchain.link(toolchain.optimised_object(kernel.llvm), core().services, [kernel.symbol])
+        code = toolchain.optimised_object(kernel.llvm)
         _compiles += 1
+    return code
+
+
+def load(kernel: Kernel, code: bytes) -> LoadedKernel:
+    """Raises `RuntimeError` if the code uses a symbol that does not exist."""
+    library = toolchain.link(code, core().services, [kernel.symbol])
     return LoadedKernel(library[kernel.symbol], library)
 
 
@@ -35,3 +42,14 @@ def listing(kernel: Kernel) -> tuple[str, str]:
 def compiles() -> int:
     """How many kernels this process has compiled to native code."""
     return _compiles
+
+
+def count_cache_hit() -> None:
+    global _cache_hits
+    with toolchain.COMPILE_LOCK:
+        _cache_hits += 1
+
+
+def cache_hits() -> int:
+    """How many kernels from the disk cache have taken a call."""
+    return _cache_hits

@@ -190,6 +190,7 @@ REALS = [
     (lambda x, y: max(x, 0) + np.log1p(np.exp(-abs(x))), None, (0, 1)),
     (lambda x, y: 1 / (1 + np.exp(-x)), None, (0, 0.25)),
     (lambda x, y: np.exp(x) / (1 + np.exp(x)), None, (0, 0.25)),
+    (lambda x, y: (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1), None, (0, 1)),
     (lambda x, y: x / (1 + abs(x)), None, (0, 1)),
     (lambda x, y: x / np.sqrt(1 + x * x), None, (0, 1)),
     (lambda x, y: x / (1 + x * x), None, (-0.125, 1)),
@@ -242,6 +243,10 @@ def test_real_bounds_are_tight(f, domain, truth):
     assert low <= truth[0] + 1e-15 and high >= truth[1] - 1e-15
     assert (low, high) == pytest.approx(truth, abs=0.02)
     assert (low >= 0, high <= 0) == (truth[0] >= 0, truth[1] <= 0)
+
+
+def test_a_sum_of_exponentials_is_never_zero():
+    assert vt.monotonicity(lambda x: (np.exp(x) - np.exp(-x)) / (np.exp(x) + np.exp(-x)), 0.0) is INCREASING
 
 
 def test_narrow_types_wrap():

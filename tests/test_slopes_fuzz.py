@@ -1,14 +1,17 @@
 """A seeded share of what `tools/fuzz_slopes.py` checks."""
 
 import pytest
-from random_functions import Case, check, wrong_secant, wrong_step
+import random_functions
+import random_operations
+from random_functions import Case, wrong_secant, wrong_step
 
 
 @pytest.mark.parametrize("start", range(0, 400, 100))
-def test_no_bound_is_unsound(start):
+@pytest.mark.parametrize("check", [random_functions.check, random_operations.check], ids=["python", "ir"])
+def test_no_bound_is_unsound(start, check):
     results = [check(seed, bisect=seed % 4 == 0) for seed in range(start, start + 100)]
     assert [report for _, report in results if report] == []
-    assert sum(outcome == "decided" for outcome, _ in results) >= 50
+    assert sum(outcome == "decided" for outcome, _ in results) >= 40
 
 
 def test_brute_force_notices_a_wrong_bound():

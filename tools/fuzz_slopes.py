@@ -10,7 +10,8 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "tests"))
 
-from random_functions import check, random_case
+import random_functions
+import random_operations
 
 
 def main() -> int:
@@ -20,13 +21,17 @@ def main() -> int:
     parser.add_argument(
         "--bisect-every", type=int, default=1, help="the others get a quicker, rougher search"
     )
+    parser.add_argument(
+        "--ir", action="store_true", help="chains of IR operations instead of Python functions"
+    )
     options = parser.parse_args()
+    check = (random_operations if options.ir else random_functions).check
     outcomes: collections.Counter[str] = collections.Counter()
     for seed in range(options.start, options.stop):
         try:
             outcome, report = check(seed, bisect=seed % options.bisect_every == 0)
         except Exception as error:
-            outcome, report = "crashed", f"seed {seed}: {random_case(seed)}\n{error!r}"
+            outcome, report = "crashed", f"seed {seed}: {error!r}"
         outcomes[outcome] += 1
         if report:
             print(report, flush=True)

@@ -230,7 +230,10 @@ class Knowledge:
     def decide(self, gap: Form) -> bool | None:
         """Whether a gap is positive."""
         span = self.range(gap)
-        return False if span.high <= 0 else True if span.low > 0 or gap.normal in self._positive else None
+        if span.high <= 0:
+            return False
+        is_positive = span.low > 0 or gap.normal in self._positive or _is_sum_of_exponentials(gap)
+        return True if is_positive else None
 
     def simplify(self, form: Form) -> Form:
         """A form that is equal wherever the facts hold, without the choices that they decide."""
@@ -264,6 +267,11 @@ class Knowledge:
         if not form.is_discrete or steps.bit_count() != 1 or steps > 2**100:
             return False
         return self.range(form).magnitude <= 1 / (steps * elementary.RELATIVE_ERROR[kind])
+
+
+def _is_sum_of_exponentials(form: Form) -> bool:
+    """Such a sum is positive, though its closed range may include 0."""
+    return all(c > 0 for c in form.terms.values()) and all(atom.kind == "exp" for atom in form.atoms)
 
 
 def hull(*spans: Span | None) -> Span | None:

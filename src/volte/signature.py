@@ -21,8 +21,10 @@ Outputs come back in a second block: numbers and new dense arrays, laid out in t
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import types
+from array import ArrayType
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +41,7 @@ COMPLEX_DTYPES = frozenset(np.dtype(code) for code in ("c8", "c16"))
 COMPLEX_NUMBERS = (complex, np.complex64, np.complex128)
 PARTS = ("real", "imag")
 DEEPEST_TREE = 64
+LONGEST_SEQUENCE = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,7 +234,13 @@ def describe(value: Any, path: str, groups: Mapping[int, int], depth: int = 0) -
     if isinstance(value, np.generic) and value.dtype in DTYPES:
         return NumberLeaf(kind)
     if (found := entries(value)) is None:
+        _refuse_foreign_array(value, path)
         return Fixed(value)
+    if len(found[0]) > LONGEST_SEQUENCE:
+        raise CompileError(
+            f"`{path}` has {len(found[0])} items, and each would be a parameter of its own",
+            f"pass `np.asarray({path})`",
+        )
     if depth > DEEPEST_TREE:
         raise CompileError(
             f"`{path[:40]}...` contains itself, or is nested more than {DEEPEST_TREE} deep",
@@ -243,6 +252,25 @@ def describe(value: Any, path: str, groups: Mapping[int, int], depth: int = 0) -
         for key, child in zip(keys, children, strict=True)
     )
     return Node(kind, keys, tuple(patterns))
+
+
+def _refuse_foreign_array(value: Any, path: str) -> None:
+    """Another library's array has its own operators, and its elements could change unseen."""
+    kind = type(value)
+    if isinstance(value, bytes | np.generic):
+        return
+    if isinstance(value, memoryview | bytearray | ArrayType | ctypes.Array) or any(
+        hasattr(kind, name) for name in ("__array__", "__array_interface__")
+    ):
+        conversion = "np.asarray"
+    elif hasattr(kind, "__dlpack__"):
+        conversion = "np.from_dlpack"
+    else:
+        return
+    raise CompileError(
+        f"`{path}` is a {kind.__name__}, which does not compute as a plain array does",
+        f"pass `{conversion}({path})` if its plain values are what you mean",
+    )
 
 
 def needs_copy(array: np.ndarray[Any, Any]) -> bool:

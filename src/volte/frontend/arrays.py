@@ -20,8 +20,8 @@ from volte.frontend.values import (
     Value,
     from_parts,
     identity,
+    is_constant,
     is_number,
-    is_static,
     part_types,
     parts_of,
     python_type,
@@ -365,12 +365,12 @@ def as_array(context: Context, value: Value, type: Scalar | None = None) -> Arra
         return build(context, value.shape, lambda *at: numbers.cast(context, item(context, value, at), type))
     if isinstance(value, range | Range):
         return as_array(context, context.call(np.arange, value.start, value.stop, value.step), type)
-    if isinstance(value, Container) and isinstance(value.items, Rows):
-        made: Array = context.call(registry.METHODS[list, "__array__"], value, type and type.dtype)
-        context.untyped.update([] if type else [made.root.content])
+    if isinstance(value, Container) and (isinstance(value.items, Rows) or value.kind is np.flatiter):
+        made: Array = context.call(registry.METHODS[value.kind, "__array__"], value, type and type.dtype)
+        context.untyped.update([made.root.content] if value.kind is list and not type else [])
         return made
     nested = _nested(value)
-    if is_static(nested):
+    if is_constant(nested):
         values = context.compute(np.array, nested, type and type.dtype)
         supported_type(values.dtype)
         parts = (values.real.copy(), values.imag.copy()) if values.dtype.kind == "c" else (values,)

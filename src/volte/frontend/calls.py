@@ -14,18 +14,19 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import control, expressions, operators, registry, source, statements, ufuncs
+from volte.frontend import control, expressions, operators, registry, source, statements, ufuncs, unions
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.names import names_of
 from volte.frontend.values import (
     UNBOUND,
     Container,
+    Either,
     MaybeUnbound,
     Method,
     Primitive,
     Value,
-    is_static,
+    is_constant,
     python_type,
 )
 from volte.signature import Source
@@ -34,6 +35,8 @@ DEEPEST_CALL = 120
 
 
 def call(context: Context, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    if context.unites and (result := _call_with_options(context, function, arguments, keywords)):
+        return result[0]
     if isinstance(function, Primitive):
         return function.function(context, *arguments, **keywords)
     if isinstance(function, Closure):
@@ -57,12 +60,36 @@ def call(context: Context, function: Value, /, *arguments: Value, **keywords: Va
     return _call_known(context, function, arguments, keywords)
 
 
+def _call_with_options(
+    context: Context, function: Value, arguments: Sequence[Value], keywords: dict[str, Value]
+) -> tuple[Value] | None:
+    """The result, if the call is made once for each option of an `Either`. The user's functions take one as it is."""
+    takes_it = isinstance(function, Closure | Method) or (
+        isinstance(function, types.FunctionType) and not _is_foreign(function)
+    )
+    values = [function] if takes_it else [function, *arguments, *keywords.values()]
+    found = next((value for value in values if isinstance(value, Either)), None)
+    if found is None:
+        return None
+
+    def call_with(option: Value) -> Value:
+        callee, *given = (option if value is found else value for value in (function, *arguments))
+        return call(
+            context,
+            callee,
+            *given,
+            **{name: option if value is found else value for name, value in keywords.items()},
+        )
+
+    return (unions.each(context, found, call_with),)
+
+
 def _call_known(
     context: Context, function: Any, arguments: Sequence[Value], keywords: dict[str, Value]
 ) -> Value:
     receiver = getattr(function, "__self__", None)
     is_pure = function in registry.PURE or isinstance(receiver, str | int | float | np.dtype)
-    if is_pure and is_static((*arguments, *keywords.values())):
+    if is_pure and is_constant((*arguments, *keywords.values())):
         return _adopted(context.compute(function, *arguments, **keywords))
     registry.recognise(function)
     if function in registry.FUNCTIONS:
@@ -152,6 +179,7 @@ def _run(
     for name, value in _bind(frame, definition, closure, arguments, keywords).items():
         frame.cells[name].content = value
     context.depth += 1
+    context.frames.append(frame)
     try:
         if isinstance(definition, ast.Lambda):
             frame.locate(definition.body)
@@ -165,6 +193,7 @@ def _run(
         raise
     finally:
         context.depth -= 1
+        context.frames.pop()
         context.last_location, context.builder.location = context.builder.location, frame.caller
 
 

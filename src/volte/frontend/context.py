@@ -23,15 +23,19 @@ from volte.frontend.values import (
     Cell,
     Complex,
     Container,
+    Either,
     Memory,
     NeedsUnrolling,
     Number,
     Poison,
     Root,
     Stale,
+    Text,
     Value,
+    is_number,
     number,
     parts_of,
+    python_type,
     usable,
 )
 from volte.ir.builder import Builder, Scope
@@ -98,10 +102,12 @@ class Context:
     capture: Callable[[Source], Value]
     """The value at a place outside the arguments, which is then watched on every call."""
 
-    def __init__(self, options: Options, earlier_variants: int, specialises: bool) -> None:
+    def __init__(self, options: Options, earlier_variants: int, specialises: bool, unites: bool) -> None:
         self.options = options
         self.specialises = specialises
         """Whether to guard on whatever makes more known: the conditions of branches, and the lengths of lists."""
+        self.unites = unites
+        """Whether values that have no form in common merge into an `Either`."""
         self.eager = earlier_variants < MOST_EAGER_VARIANTS
         self._may_guard = earlier_variants < MOST_GUARDED_VARIANTS
         self.builder = Builder()
@@ -121,6 +127,12 @@ class Context:
         """How many copies of the current statement the enclosing unrolled loops make."""
         self.may_unroll = False
         """Whether an enclosing loop will be written out if `NeedsUnrolling` is raised."""
+        self.frames: list[Any] = []
+        """Of the functions that are being evaluated."""
+        self.callers_arrays: list[Array] = []
+        """The array leaves in order, with the shapes that they have now."""
+        self.falling: set[object] = set()
+        """The loop variables that were guessed never to be negative, in vain."""
         self.lagging: dict[Root, None] = {}
         """Every root that has lagged."""
         self.untyped: set[Var] = set()
@@ -290,6 +302,15 @@ class Context:
         self.builder.check(FALSE, failure)
         raise Raised(failure)
 
+    def reject(self, value: Value, message: str, error: type[Exception] = TypeError) -> NoReturn:
+        """The value has the wrong type. Python is sure to say so too only if the type is one that we know."""
+        kind = python_type(value)
+        if is_number(value) or kind in (type(None), tuple, list, dict, range, slice, np.ndarray):
+            self.fail(error, message)
+        raise CompileError(
+            f"a {kind.__name__} cannot be used here", "convert it outside the compiled function"
+        )
+
     def compute(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Run a pure function on known values now. What it raises is raised when the program gets here."""
         try:
@@ -391,8 +412,10 @@ class Context:
         """The value as a Python object, for a role in which it decides types."""
         if isinstance(value, tuple):
             return tuple(self.static(item, role) for item in value)
-        if not isinstance(value, Number | Complex):
+        if not isinstance(value, Number | Complex | Either | Text):
             return value
+        if isinstance(value, Either | Text):
+            raise _unknown(role)
         operand = parts_of(value)[0]
         if isinstance(operand, Index):
             operand = self.builder.facts.simplify(operand)
@@ -401,10 +424,14 @@ class Context:
                 return number(Index(example), value.weak)
         elif operand.type is BOOL and (truth := self.guard_truth(operand)) is not None:
             return truth
-        raise NeedsUnrolling(
-            f"{role} must be known when compiling, but is computed at run time",
-            "use a constant, or an integer that is passed as an argument",
-        )
+        raise _unknown(role)
+
+
+def _unknown(role: str) -> NeedsUnrolling:
+    return NeedsUnrolling(
+        f"{role} must be known when compiling, but is computed at run time",
+        "use a constant, or an integer that is passed as an argument",
+    )
 
 
 def _stale(kind: str, location: Location | None) -> Stale:

@@ -7,13 +7,22 @@ evaluated under a guess of what it carries and in which forms, and again until t
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from volte.errors import CompileError
 from volte.frontend import merging
 from volte.frontend.context import Context, Path, Raised
-from volte.frontend.forms import Form, NumberForm, content_form, has_rows, join, outside
+from volte.frontend.forms import (
+    Form,
+    NumberForm,
+    RowsForm,
+    UnionForm,
+    content_form,
+    holds,
+    join,
+    outside,
+)
 from volte.frontend.merging import Extraction, Link
 from volte.frontend.values import (
     UNBOUND,
@@ -25,11 +34,15 @@ from volte.frontend.values import (
     Root,
     Stale,
     Value,
+    is_huge,
+    is_number,
+    operand_of,
+    python_type,
     usable,
 )
 from volte.ir.index import Index
-from volte.ir.types import Operand, use
-from volte.ir.values import BOOL, TRUE, Var, now
+from volte.ir.types import Operand, as_index, use
+from volte.ir.values import BOOL, INT64_RANGE, TRUE, Var, now
 
 MOST_ATTEMPTS = 24
 
@@ -199,19 +212,40 @@ class _Loop:
         self.links: dict[Link, bool] = {}
         self.stale: dict[Cell, Poison] = {}
         self.marking = _Marking()
+        self.least: dict[Cell, int] = {}
+        """A guess at the integers that stay at 0 or above, or at 1. That settles signs of steps and indices."""
 
     def run(self, changing: Collection[Cell]) -> None:
+        context, location = self.context, self.context.builder.location
+        keys = {cell: (location, position) for position, cell in enumerate(changing)}
         for cell in changing:
             if isinstance(form := content_form(cell), NumberForm):
                 self.forms[cell] = dataclasses.replace(form, parts=None)
-        location = self.context.builder.location
+                if keys[cell] not in context.falling and (least := self._lower_bound(cell, 1)) is not None:
+                    self.least[cell] = least
+        guessed = list(self.least)
         for _ in range(MOST_ATTEMPTS):
             if self._attempt():
+                context.falling.update(keys[cell] for cell in guessed if cell not in self.least)
                 return
-            self.context.builder.location = location
+            context.builder.location = location
         raise CompileError(
             "the types of this loop's variables do not settle", "give each one type before the loop"
         )
+
+    def _lower_bound(self, cell: Cell, highest: int) -> int | None:
+        if not is_number(cell.content) or python_type(cell.content) is not int or is_huge(cell.content):
+            return None
+        value, facts = as_index(operand_of(cell.content)), self.context.builder.facts
+        return next((least for least in range(highest, -1, -1) if facts.nonnegative(value - least)), None)
+
+    def _bound(self, variables: Sequence[Var]) -> None:
+        """These are the carries, or the results."""
+        remaining = iter(variables)
+        for cell, form in self.forms.items():
+            for _, var in zip(merging.parameters(form), remaining, strict=False):
+                if cell in self.least:
+                    var.interval = (self.least[cell], INT64_RANGE[1])
 
     def _extract(self) -> Extraction:
         extraction = Extraction(self.context, self.start)
@@ -235,6 +269,7 @@ class _Loop:
             (index,) = path.scope.indices
             variables = [var for form in self.forms.values() for var in merging.parameters(form)]
             variables += [Var(BOOL) for exact in self.links.values() if exact]
+            self._bound(variables)
             carries = [path.scope.parameter(var) for var in variables]
             self._enter(carries)
             written: dict[Root, Operand] = {}
@@ -259,6 +294,7 @@ class _Loop:
             return False
         initial = entry.operands + [use(outside) for outside, _ in path.carried.values()]
         results = builder.emit_loop(self.count, initial, region)
+        self._bound(builder.current.ops[-1].results)
         for root, result in zip(path.carried, results[len(carries) :], strict=True):
             if root in written:
                 context.set(root, result)
@@ -274,6 +310,8 @@ class _Loop:
                 self.forms.pop(cell, None)
             elif not isinstance(cell, Root | Marks) and cell not in self.dead:
                 self._widen(cell, initial)
+        bounds = {cell: self._lower_bound(cell, least) for cell, least in self.least.items()}
+        self.least = {cell: least for cell, least in bounds.items() if least is not None}
         extraction = self._extract()
         self.links = merging.join_links(self.links if self.forms == before[0] else {}, extraction)
         self.marking.add(context, path, extraction, self.links)
@@ -284,7 +322,7 @@ class _Loop:
 
     def _guess(self) -> tuple[object, ...]:
         marks = {cell: members for cell, members in self.marking.members.items() if members}
-        return dict(self.forms), self.links, len(self.stale), marks, len(self.marking.handed_over)
+        return dict(self.forms), self.links, len(self.stale), marks, len(self.marking.handed_over), self.least
 
     def _widen(self, cell: Cell, initial: Value) -> None:
         if (form := self.forms.get(cell)) is None:
@@ -293,6 +331,7 @@ class _Loop:
         joined = join(form, outside(content_form(cell), self.start), self.context)
         if joined == form and (cell in self.forms or not any(merging.parameters(form))):
             return
-        if not self.grows and has_rows(joined) and not has_rows(form):
-            raise NeedsUnrolling("this list would have a length that is known only at run time")
+        for kind, is_avoided in ((RowsForm, not self.grows), (UnionForm, self.strict)):
+            if is_avoided and holds(joined, kind) and not holds(form, kind):
+                raise NeedsUnrolling("less would be known about this value than if the loop were written out")
         self.forms[cell] = usable(joined) if self.strict else joined

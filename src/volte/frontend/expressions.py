@@ -6,17 +6,15 @@ import ast
 from collections.abc import Callable, Sequence
 
 from volte.errors import CompileError
-from volte.frontend import comprehensions, control, iteration, operators
+from volte.frontend import comprehensions, control, iteration, operators, texts, unions
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.source import Definition
 from volte.frontend.values import (
     Container,
+    Either,
     Number,
-    Text,
+    Super,
     Value,
-    is_number,
-    is_static,
-    is_weak,
     number,
     python_type,
     usable,
@@ -144,6 +142,8 @@ def spread(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
 
 def call(frame: Frame, node: ast.Call) -> Value:
     function = evaluate(frame, node.func)
+    if function is super and not node.args:
+        return Super(frame.load("__class__"), frame.load(frame.function.__code__.co_varnames[0]))
     arguments = spread(frame, node.args)
     keywords = {}
     for keyword in node.keywords:
@@ -191,6 +191,8 @@ def _unpacked(frame: Frame, targets: Sequence[ast.expr], value: Value) -> Sequen
         (position for position, target in enumerate(targets) if isinstance(target, ast.Starred)), None
     )
     if star is None:
+        if isinstance(value, Either):
+            return tuple(unions.each(frame.context, value, lambda option: _unpacked(frame, targets, option)))
         return iteration.unpack(frame.context, value, len(targets))
     items = iteration.all_items(frame.context, value)
     if len(items) < len(targets) - 1:
@@ -204,14 +206,12 @@ def _unpacked(frame: Frame, targets: Sequence[ast.expr], value: Value) -> Sequen
 
 def _compare(frame: Frame, left: Value, rest: list[tuple[ast.cmpop, ast.expr]]) -> Value:
     context, (operator, node) = frame.context, rest[0]
-    right = evaluate(frame, node)
+    is_set = isinstance(node, ast.Set) and isinstance(operator, ast.In | ast.NotIn) and len(rest) == 1
+    right = spread(frame, node.elts) if isinstance(node, ast.Set) and is_set else evaluate(frame, node)
     if isinstance(operator, ast.Is | ast.IsNot):
-        result = operators.identical(left, right) == isinstance(operator, ast.Is)
+        result = _negated(frame, operators.identical(context, left, right), isinstance(operator, ast.IsNot))
     elif isinstance(operator, ast.In | ast.NotIn):
-        found = operators.truth(context, operators.contains(context, right, left))
-        result = number(
-            found if isinstance(operator, ast.In) else context.builder.apply("invert", found), weak=True
-        )
+        result = _negated(frame, operators.contains(context, right, left), isinstance(operator, ast.NotIn))
     else:
         result = operators.operate(context, OPERATORS[type(operator)], (left, right))
     if len(rest) == 1:
@@ -224,6 +224,11 @@ def _compare(frame: Frame, left: Value, rest: list[tuple[ast.cmpop, ast.expr]]) 
             lambda: _decided(result, False),
         )
     )
+
+
+def _negated(frame: Frame, value: Value, negates: bool) -> Value:
+    truth = operators.truth(frame.context, value)
+    return number(frame.context.builder.apply("invert", truth) if negates else truth, weak=True)
 
 
 def _short_circuit(
@@ -268,35 +273,13 @@ def _dictionary(frame: Frame, node: ast.Dict) -> Container:
     return Container(dict, content)
 
 
-def _text(frame: Frame, node: ast.JoinedStr) -> Value:
-    template, numbers = "", []
-    for part in node.values:
-        value = evaluate(frame, part.value if isinstance(part, ast.FormattedValue) else part)
-        conversion = specification = ""
-        if isinstance(part, ast.FormattedValue):
-            conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
-            specification = (
-                ":" + frame.context.static(evaluate(frame, part.format_spec), "a format")
-                if part.format_spec
-                else ""
-            )
-        field = f"{{{conversion}{specification}}}"
-        if is_static(value):
-            template += frame.context.compute(field.format, value).replace("{", "{{").replace("}", "}}")
-        elif isinstance(value, Number):
-            template += field
-            numbers.append(value)
-        elif isinstance(value, tuple) and all(is_number(item) and is_weak(item) for item in value):
-            template += (
-                "("
-                + ", ".join("{}" if isinstance(item, Number) else repr(item) for item in value)
-                + "," * (len(value) == 1)
-                + ")"
-            )
-            numbers += [item for item in value if isinstance(item, Number)]
-        else:
-            raise CompileError(
-                f"a {python_type(value).__name__} cannot be formatted in compiled code",
-                "format numbers and shapes only",
-            )
-    return Text(template, tuple(numbers)) if numbers else template.format()
+def _text(frame: Frame, node: ast.expr) -> Value:
+    if isinstance(node, ast.JoinedStr):
+        return texts.join([_text(frame, part) for part in node.values])
+    if not isinstance(node, ast.FormattedValue):
+        return evaluate(frame, node)
+    value, conversion = evaluate(frame, node.value), chr(node.conversion) if node.conversion > 0 else None
+    specification = (
+        frame.context.static(evaluate(frame, node.format_spec), "a format") if node.format_spec else ""
+    )
+    return texts.formatted(frame.context, value, conversion, specification)

@@ -26,10 +26,13 @@ from volte.frontend.values import (
     Array,
     Cell,
     Container,
+    Either,
     MaybeUnbound,
     Poison,
+    Range,
     Root,
     Rows,
+    Text,
     Value,
     is_huge,
     is_number,
@@ -44,6 +47,8 @@ from volte.ir.index import ZERO, Index
 from volte.ir.types import Operand
 from volte.ir.values import Scalar
 from volte.signature import Fixed, entries
+
+MOST_OPTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,14 @@ class PartialForm:
     form: Form | None
 
 
-Form = Fixed | NumberForm | ArrayForm | TreeForm | RowsForm | ContainerForm | PartialForm | Poison
+@dataclass(frozen=True)
+class UnionForm:
+    """Of an `Either`. No two options are of the same sort."""
+
+    options: tuple[Form, ...]
+
+
+Form = Fixed | UnionForm | NumberForm | ArrayForm | TreeForm | RowsForm | ContainerForm | PartialForm | Poison
 
 
 def form_of(value: Value) -> Form:
@@ -123,9 +135,42 @@ def form_of(value: Value) -> Form:
         return ContainerForm(value.kind, value, content_form(value), value.seal.content)
     if isinstance(value, Rows):
         return RowsForm(value.length, value.form)
+    if isinstance(value, Either):
+        return UnionForm(tuple(map(form_of, value.options)))
+    if isinstance(value, slice | Range | range):
+        return _tree(slice if isinstance(value, slice) else Range, (), list(map(form_of, children_of(value))))
+    if isinstance(value, Text):
+        return _tree(Text, (value.template,), list(map(form_of, value.numbers)))
     if isinstance(value, tuple | dict) and (found := entries(value)):
         return _tree(type(value), found[0], list(map(form_of, found[1])))
     return Fixed(value)
+
+
+def children_of(value: Value) -> Sequence[Value]:
+    """Of a value that has a `TreeForm`."""
+    if isinstance(value, slice | Range | range):
+        return value.start, value.stop, value.step
+    return (
+        value.numbers
+        if isinstance(value, Text)
+        else list(value.values() if isinstance(value, dict) else value)
+    )
+
+
+def sort_of(form: Form) -> object:
+    """Equal for forms that can be one option of a union."""
+    match form:
+        case NumberForm():
+            return form.type, form.weak
+        case ArrayForm():
+            return form.element, len(form.shape)
+        case TreeForm():
+            return form.kind, form.keys
+        case ContainerForm(content=TreeForm(keys=keys)) if form.kind is not list:
+            return form.kind, keys
+        case ContainerForm():
+            return form.kind
+    return form
 
 
 def content_form(cell: Cell) -> Form:
@@ -172,6 +217,8 @@ def outside(form: Form, start: int) -> Form:
             return dataclasses.replace(form, shape=older(form.shape), view=view, seal=seal)
         case TreeForm():
             return _tree(form.kind, form.keys, [outside(child, start) for child in form.children])
+        case UnionForm():
+            return _union([outside(option, start) for option in form.options])
         case RowsForm():
             return _rows(older([form.length])[0], outside(form.item, start))
         case ContainerForm(same=same):
@@ -191,6 +238,10 @@ def _tree(kind: type, keys: tuple[Any, ...], children: Sequence[Form]) -> Form:
     return next(
         (child for child in children if isinstance(child, Poison)), TreeForm(kind, keys, tuple(children))
     )
+
+
+def _union(options: Sequence[Form]) -> Form:
+    return next((option for option in options if isinstance(option, Poison)), UnionForm(tuple(options)))
 
 
 def _rows(length: Index | None, item: Form) -> Form:
@@ -219,6 +270,8 @@ def join(first: Form, second: Form, context: Context) -> Form:
             sides = (side.form if isinstance(side, PartialForm) else side for side in (first, second))
             form = _allocatable(join_all(list(filter(None, sides)), context), context)
             return form if isinstance(form, Poison) else PartialForm(form)
+        case (UnionForm(), _) | (_, UnionForm()):
+            return _unite(first, second, context)
         case NumberForm(), NumberForm():
             samples = [
                 side.type.dtype.type(0).item() if side.weak else side.type.dtype for side in (first, second)
@@ -247,6 +300,10 @@ def join(first: Form, second: Form, context: Context) -> Form:
                 return first
             content = join(first.content, second.content, context)
             return _container(first.kind, None, content, first.seal | second.seal)
+    if context.unites and not any(
+        isinstance(side, TreeForm) and side.kind is dict for side in (first, second)
+    ):
+        return _unite(first, second, context)
     line = f" at line {context.builder.location.line}" if context.builder.location else ""
     return Poison(
         f"this value is {_description(first)} on one path{line} and {_description(second)} on another",
@@ -256,6 +313,19 @@ def join(first: Form, second: Form, context: Context) -> Form:
 
 def join_all(forms: Sequence[Form], context: Context) -> Form:
     return functools.reduce(lambda first, second: join(first, second, context), forms)
+
+
+def _unite(first: Form, second: Form, context: Context) -> Form:
+    sorts: dict[object, list[Form]] = {}
+    for side in (first, second):
+        for option in side.options if isinstance(side, UnionForm) else (side,):
+            sorts.setdefault(sort_of(option), []).append(option)
+    if len(sorts) > MOST_OPTIONS:
+        return Poison(
+            f"this value may be of more than {MOST_OPTIONS} kinds", "give it one kind of value on all paths"
+        )
+    options = [join_all(forms, context) for forms in sorts.values()]
+    return _union([_allocatable(option, context) for option in options] if len(options) > 1 else options)
 
 
 def _join_arrays(first: ArrayForm, second: ArrayForm, context: Context) -> ArrayForm:
@@ -275,7 +345,12 @@ def _join_arrays(first: ArrayForm, second: ArrayForm, context: Context) -> Array
 def _allocatable(form: Form, context: Context) -> Form:
     """A path that has no array passes an empty one, so sizes are kept only if they make sense everywhere."""
     if isinstance(form, ArrayForm):
-        shape = tuple(size if size and context.entry.facts.nonnegative(size) else None for size in form.shape)
+        # A view of elements that do not exist must be an empty one.
+        is_safe = form.view is None or form.shape == form.view.root.shape
+        shape = tuple(
+            size if is_safe and size and context.entry.facts.nonnegative(size) else None
+            for size in form.shape
+        )
         return dataclasses.replace(form, shape=shape)
     if isinstance(form, TreeForm):
         return dataclasses.replace(
@@ -286,16 +361,16 @@ def _allocatable(form: Form, context: Context) -> Form:
     return form
 
 
-def has_rows(form: Form | None) -> bool:
-    """Whether there is a list of run-time length in it."""
+def holds(form: Form | None, kind: type) -> bool:
+    """Whether it is a form of this kind, or passes one on."""
     match form:
         case PartialForm():
-            return has_rows(form.form)
+            return holds(form.form, kind)
         case TreeForm():
-            return any(map(has_rows, form.children))
+            return any(holds(child, kind) for child in form.children)
         case ContainerForm(same=None):
-            return has_rows(form.content)
-    return isinstance(form, RowsForm)
+            return holds(form.content, kind)
+    return isinstance(form, kind)
 
 
 def _description(form: Form) -> str:
@@ -305,7 +380,7 @@ def _description(form: Form) -> str:
         case ArrayForm():
             return f"a {len(form.shape)}-dimensional array of {form.element.dtype}"
         case TreeForm():
-            return f"a collection of {len(form.keys)}"
+            return f"a collection of {len(form.children)}"
         case RowsForm():
             return "a list"
         case ContainerForm():

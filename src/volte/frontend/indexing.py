@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from volte.errors import CompileError
 from volte.frontend import arrays, numbers
 from volte.frontend.context import Context
 from volte.frontend.values import (
@@ -16,6 +15,7 @@ from volte.frontend.values import (
     is_huge,
     is_number,
     is_sequence,
+    plain,
     sequence_items,
     type_of,
 )
@@ -189,10 +189,11 @@ def _is_mask(part: Value) -> bool:
 def _normal_part(context: Context, part: Value) -> Value:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
+    part = plain(part)
     if is_sequence(part) or isinstance(part, range | Range):
         part = arrays.as_array(context, part, INT64 if sequence_items(part) == () else None)
     if not (is_number(part) or isinstance(part, Array)) or type_of(part).kind in "fc" or is_huge(part):
-        context.fail(IndexError, INVALID)
+        context.reject(part, INVALID, IndexError)
     if type_of(part) is BOOL:
         return arrays.as_array(context, part)
     return part if isinstance(part, Array) else numbers.to_index(context, part)
@@ -260,11 +261,20 @@ def slice_axis(context: Context, part: slice, size: Index) -> tuple[Index, Index
     step = ONE if part.step is None else _slice_index(context, part.step)
     context.check(builder.apply("not_equal", step, ZERO), ValueError, "slice step cannot be zero")
     forward = context.require(step - 1)
-    if not forward and not context.require(-step - 1):
-        raise CompileError(
-            "the sign of this slice's step is not known until run time",
-            "`assert` that it is positive, or negative",
-        )
+    if forward or context.require(-step - 1):
+        return *_slice_span(context, part, size, step, forward), step
+    length, start = builder.branch(
+        builder.apply("less", ZERO, step),
+        lambda: _slice_span(context, part, size, step, True),
+        lambda: _slice_span(context, part, size, step, False),
+    )
+    return minimum(maximum(as_index(length), 0), size), as_index(start), step
+
+
+def _slice_span(
+    context: Context, part: slice, size: Index, step: Index, forward: bool
+) -> tuple[Index, Index]:
+    builder = context.builder
     low, high = (ZERO, size) if forward else (Index(-1), size - 1)
 
     def bound(value: Value, default: Index) -> Index:
@@ -281,7 +291,7 @@ def slice_axis(context: Context, part: slice, size: Index) -> tuple[Index, Index
     start, stop = bound(part.start, low if forward else high), bound(part.stop, high if forward else low)
     span, stride = (stop - start, step) if forward else (start - stop, -step)
     length = (span - 1) // stride + 1
-    return length if context.require(span) or context.require(length) else maximum(length, 0), start, step
+    return length if context.require(span) or context.require(length) else maximum(length, 0), start
 
 
 def _slice_index(context: Context, value: Value) -> Index:

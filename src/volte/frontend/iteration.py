@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -76,7 +77,7 @@ def iterate(context: Context, value: Value) -> Iteration:
         return Iteration(value.shape[0], lambda index: _row(context, value, index))
     if isinstance(value, Container) and value.kind is dict:
         value = tuple(value.items)
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | frozenset | enum.EnumType):
         value = tuple(value)
     if (content := lists.content_of(value)) is not None:
         return _sequence(

@@ -45,7 +45,10 @@ def length(content: Content) -> Index:
 
 def are_alike(items: Sequence[Value]) -> bool:
     """Whether they are numbers of one type, or tuples that are alike in each place."""
-    if len(set(map(python_type, items))) != 1:
+    if (
+        not all(is_number(item) or isinstance(item, tuple) for item in items)
+        or len(set(map(python_type, items))) != 1
+    ):
         return False
     if isinstance(items[0], tuple):
         return len(set(map(len, items))) == 1 and all(map(are_alike, zip(*items, strict=True)))

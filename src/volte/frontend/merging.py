@@ -25,10 +25,13 @@ from volte.frontend.forms import (
     PartialForm,
     RowsForm,
     TreeForm,
+    UnionForm,
     ViewForm,
+    children_of,
     form_of,
     is_older,
     outside,
+    sort_of,
     steps_of,
 )
 from volte.frontend.values import (
@@ -37,14 +40,18 @@ from volte.frontend.values import (
     Alias,
     Array,
     Container,
+    Either,
     MaybeUnbound,
     Memory,
+    Range,
     Root,
     Rows,
+    Text,
     Value,
     Window,
     from_parts,
     identity,
+    is_number,
     part_types,
     parts_of,
     usable,
@@ -102,11 +109,15 @@ class Extraction:
                     index for index, common in zip(actual, wanted, strict=True) if common is None
                 ]
             case TreeForm():
-                children = (
-                    [UNBOUND] * len(form.keys) if absent else value.values() if form.kind is dict else value
-                )
+                children = [UNBOUND] * len(form.children) if absent else children_of(value)
                 for child_form, child in zip(form.children, children, strict=True):
                     self.add(child_form, child)
+            case UnionForm():
+                choice = value if isinstance(value, Either) else Either((TRUE,), (value,))
+                for wanted_form in form.options:
+                    flag, option = _option(choice, wanted_form, form)
+                    self.operands.append(flag)
+                    self.add(wanted_form, option)
             case RowsForm():
                 rows = as_rows(context, () if absent else value, form.item)
                 self.operands += [*([] if form.length else [rows.length]), *rows.stores]
@@ -158,6 +169,22 @@ class Extraction:
         carried = {source.root for source in sources if isinstance(source, Array) and source.whole} & ahead
         self._context.catch_up(root, frozenset(new for new in ahead - carried if new.born >= self._start))
         return root.lag.content - carried, bool(carried)
+
+
+def _option(choice: Either, wanted: Form, union: UnionForm) -> tuple[Operand, Value]:
+    """The flag and the value that a choice has for one option of a union."""
+    sorts = list(map(sort_of, union.options))
+    for flag, value in zip(choice.flags, choice.options, strict=True):
+        sort = sort_of(form_of(value))
+        if sort not in sorts and is_number(value):
+            # It was promoted before its paths met those of the other options.
+            numbers = (option for option in union.options if isinstance(option, NumberForm))
+            sort = sort_of(
+                max(numbers, key=lambda option: ("buifc".index(option.type.kind), option.type.bits))
+            )
+        if value is not UNBOUND and sort == sort_of(wanted):
+            return flag, value
+    return FALSE, UNBOUND
 
 
 def _memory(source: Array | Container) -> Memory:
@@ -221,6 +248,9 @@ def parameters(form: Form | None) -> Iterator[Var]:
         case TreeForm():
             for child in form.children:
                 yield from parameters(child)
+        case UnionForm():
+            for option in form.options:
+                yield from (Var(BOOL), *parameters(option))
         case RowsForm():
             yield from [] if form.length else [counter()]
             yield from stores.variables(list(parameters(form.item)))
@@ -261,8 +291,15 @@ def _rebuild(context: Context, form: Form, operands: Iterator[Operand], made: li
         case ArrayForm(view=ViewForm() as view):
             return _view(context, form, view, operands)
         case TreeForm():
-            children = (_rebuild(context, child, operands, made) for child in form.children)
+            children = tuple(_rebuild(context, child, operands, made) for child in form.children)
+            if form.kind is Text:
+                return Text(form.keys[0], children)
+            if form.kind in (slice, Range):
+                return form.kind(*children)
             return assemble(tuple if form.kind is list else form.kind, form.keys, *children)
+        case UnionForm():
+            pairs = [(next(operands), _rebuild(context, option, operands, made)) for option in form.options]
+            return Either(*zip(*pairs, strict=True))
         case RowsForm():
             length = form.length or stores.as_size(as_index(next(operands)))
             variables = stores.variables(list(parameters(form.item)))

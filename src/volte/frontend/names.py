@@ -102,6 +102,8 @@ class Names:
         )
         nested = (inner for node in late for inner in ast.walk(node))
         self._shared = frozenset(node.id for node in nested if isinstance(node, ast.Name))
+        if "super" in {node.id for node in nodes if isinstance(node, ast.Name)}:
+            self._shared |= set(parameters[:1])
         self._body = [statement for statement in body if isinstance(statement, ast.stmt)]
 
     def live(self, node: ast.AST) -> frozenset[str]:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volte.errors import CompileError
 from volte.frontend.context import Context
 from volte.frontend.values import (
     Array,
     Complex,
+    Either,
+    NeedsUnrolling,
     Number,
     Value,
     from_parts,
@@ -23,13 +24,14 @@ from volte.frontend.values import (
     operand_of,
     part_type,
     parts_of,
+    plain,
     python_type,
     require_real,
     type_of,
 )
 from volte.ir.builder import Builder
 from volte.ir.folding import applied, is_manageable
-from volte.ir.index import ZERO, Index
+from volte.ir.index import ZERO, Index, maximum, minimum
 from volte.ir.types import Operand, as_index, constant, element_of, value_of
 from volte.ir.values import BOOL, FLOAT64, INT64, INT64_RANGE, UINT64, Constant, Scalar
 
@@ -128,10 +130,11 @@ def to_integer(context: Context, value: Value) -> Index:
 
 def to_index(context: Context, value: Value) -> Index:
     """`operator.index(value)`."""
+    value = plain(value)
     if isinstance(value, Array) and not value.shape:
         value = number(context.builder.read(context.contents(value.root), value.place))
     if not (is_number(value) and (type_of(value).is_integer or python_type(value) is bool)):
-        context.fail(TypeError, f"'{python_type(value).__name__}' object cannot be interpreted as an integer")
+        context.reject(value, f"'{python_type(value).__name__}' object cannot be interpreted as an integer")
     return to_integer(context, value)
 
 
@@ -178,6 +181,8 @@ def python_operation(
     if any(map(is_huge, values)):
         context.fail(OverflowError, TOO_LARGE)
     operands = [as_index(convert(context, value, INT64)) for value in values]
+    if name == "power":
+        return _power_of_integers(context, *operands)
     return number(_integer_operation(context, name, operands[0], operands[-1]), weak=True)
 
 
@@ -276,9 +281,28 @@ def _integer_operation(context: Context, name: str, left: Index, right: Index) -
             if name == "left_shift":
                 restored = builder.apply("right_shift", builder.apply(name, left, right), right)
                 context.check(builder.apply("equal", restored, left), OverflowError, TOO_LARGE)
-        case "power":
-            return _integer_power(context, left, right)
+                if builder.facts.nonnegative(left - 1):
+                    return _positive(builder.apply(name, left, right))
+            elif right.value is None and builder.facts.nonnegative(left):
+                return maximum(as_index(builder.apply(name, left, right)), 0)
     return builder.apply(name, left, right)
+
+
+def _power_of_integers(context: Context, base: Index, exponent: Index) -> Value:
+    """An int, or a float if the exponent is negative."""
+    builder = context.builder
+    if context.require(exponent):
+        return number(_integer_power(context, base, exponent), weak=True)
+    if context.require(-exponent - 1):
+        return number(
+            _float_power(context, *(builder.cast(value, FLOAT64) for value in (base, exponent))), weak=True
+        )
+    if not context.unites:
+        raise NeedsUnrolling("this power is an int or a float, depending on the sign of the exponent")
+    is_negative = builder.apply("less", exponent, ZERO)
+    whole = _power_of_integers(context, base, maximum(exponent, 0))
+    fraction = _float_power(context, builder.cast(base, FLOAT64), builder.cast(minimum(exponent, 0), FLOAT64))
+    return Either((builder.apply("invert", is_negative), is_negative), (whole, number(fraction, weak=True)))
 
 
 def _integer_power(context: Context, base: Index, exponent: Index) -> Operand:
@@ -288,20 +312,21 @@ def _integer_power(context: Context, base: Index, exponent: Index) -> Operand:
         for _ in range(exponent.constant):
             result = checked_index(context, "multiply", result, base)
         return result
-    floats = [builder.cast(value, FLOAT64) for value in (base, exponent)]
-    if context.require(exponent):
-        # Wrapping moves a result by a multiple of 2**64, which the rounded power gives away.
-        wrapped = builder.apply("power", base, exponent)
-        error = builder.apply("subtract", builder.apply("power", *floats), builder.cast(wrapped, FLOAT64))
-        near = builder.apply("less", builder.apply("absolute", error), Constant(2.0**62, FLOAT64))
-        context.check(near, OverflowError, TOO_LARGE)
-        return wrapped
-    if not context.require(-exponent - 1):
-        raise CompileError(
-            "this power is an int or a float, depending on the sign of an exponent that is computed at run time",
-            "write the base as a float, or `assert` that the exponent is not negative",
-        )
-    return _float_power(context, *floats)
+    if base == 2:
+        context.check(builder.apply("less", exponent, Index(63)), OverflowError, TOO_LARGE)
+        return _positive(builder.apply("left_shift", Index(1), exponent))
+    # Wrapping moves a result by a multiple of 2**64, which the rounded power gives away.
+    wrapped = builder.apply("power", base, exponent)
+    rounded = builder.apply("power", *(builder.cast(value, FLOAT64) for value in (base, exponent)))
+    error = builder.apply("subtract", rounded, builder.cast(wrapped, FLOAT64))
+    near = builder.apply("less", builder.apply("absolute", error), Constant(2.0**62, FLOAT64))
+    context.check(near, OverflowError, TOO_LARGE)
+    return _positive(wrapped) if builder.facts.nonnegative(base - 1) else wrapped
+
+
+def _positive(value: Operand) -> Index:
+    """A value that is positive, spelled so that the algebra sees that. Powers are used as sizes and steps."""
+    return maximum(as_index(value), 1)
 
 
 def _float_operation(

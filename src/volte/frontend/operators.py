@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
 import functools
 import inspect
@@ -13,26 +14,35 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, lists, numbers, registry, ufuncs
+from volte.frontend import arrays, indexing, lists, numbers, registry, reshaping, texts, ufuncs, unions
 from volte.frontend.context import Context
+from volte.frontend.unions import distributing
 from volte.frontend.values import (
     COMPLEX128,
     Array,
     Complex,
     Container,
+    Either,
     Memory,
     Method,
     Number,
+    Primitive,
     Range,
+    Root,
     Rows,
+    Super,
+    Text,
     Value,
     from_parts,
+    is_constant,
     is_number,
     is_sequence,
     is_static,
     is_weak,
+    number,
     operand_of,
     parts_of,
+    plain,
     python_type,
     sequence_items,
     type_of,
@@ -90,11 +100,14 @@ def is_fixed(thing: Any) -> bool:
 def special_method(context: Context, value: Value, name: str) -> Value:
     """The user's own method of this name, bound to the value; else None."""
     kind = python_type(value)
+    if kind is np.flatiter and (kind, name) in registry.METHODS:
+        return Method(registry.METHODS[kind, name], value)
     if is_fixed(kind) or not isinstance(getattr(kind, name, None), types.FunctionType):
         return None
     return Method(context.capture(Source(kind, name)), value)
 
 
+@distributing
 def operate(context: Context, name: str, values: Sequence[Value], products: Sequence[bool] = ()) -> Value:
     if not all(map(is_numeric, values)):
         for receiver, others, method in (
@@ -103,8 +116,9 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
         ):
             if function := special_method(context, receiver, f"__{method}__"):
                 return context.call(function, *others)
-    if all(map(is_static, values)):
+    if all(map(is_constant, values)):
         return context.compute(getattr(operator, f"__{name}__"), *values)
+    values = list(map(plain, values))
     if _is_for_python_complex(name, values):
         if (function := registry.METHODS.get((complex, f"__{name}__"))) is None:
             context.fail(TypeError, f"the operator `{name}` is not defined for complex numbers")
@@ -138,6 +152,12 @@ def _is_for_python_complex(name: str, values: Sequence[Value]) -> bool:
 
 
 def _operate_on_objects(context: Context, name: str, left: Value, right: Value) -> Value:
+    if name == "mod" and isinstance(left, str):
+        return texts.with_percent(context, left, right)
+    if name == "add" and python_type(left) is python_type(right) is str:
+        return texts.join([left, right])
+    if (left is None or right is None) and name not in ("eq", "ne"):
+        context.reject(right if left is None else left, f"the operator `{name}` is not defined for None")
     if is_sequence(left) and is_sequence(right) and isinstance(left, tuple) != isinstance(right, tuple):
         if name in ("eq", "ne"):
             return name == "ne"
@@ -159,7 +179,7 @@ def _operate_on_objects(context: Context, name: str, left: Value, right: Value) 
         return context.call(function, left, right)
     if (
         name in ("eq", "ne")
-        and not any(isinstance(value, Array) for value in (left, right))
+        and all(is_number(value) or is_sequence(value) or is_constant(value) for value in (left, right))
         and any(value is None or isinstance(value, str) for value in (left, right))
     ):
         return name == "ne"
@@ -167,6 +187,7 @@ def _operate_on_objects(context: Context, name: str, left: Value, right: Value) 
     raise CompileError(f"the operator `{name}` cannot be compiled for {kinds}", "use numbers or arrays")
 
 
+@distributing
 def operate_in_place(
     context: Context, name: str, target: Value, value: Value, products: Sequence[bool]
 ) -> Value:
@@ -189,6 +210,10 @@ def operate_in_place(
 def truth(context: Context, value: Value) -> Operand:
     if isinstance(value, Number):
         return numbers.nonzero(context.builder, value.operand)
+    if isinstance(value, Either):
+        return truth(
+            context, unions.each(context, value, lambda option: number(truth(context, option), weak=True))
+        )
     if isinstance(value, Complex):
         return operand_of(numbers.cast(context, value, BOOL))
     if isinstance(value, Array):
@@ -199,19 +224,36 @@ def truth(context: Context, value: Value) -> Operand:
         return truth(context, context.call(function))
     if isinstance(value, Range) or python_type(value) in (list, dict):
         return truth(context, context.call(len, value))
+    may_vary = isinstance(value, Text) or hasattr(type(value), "__len__") or hasattr(type(value), "__bool__")
+    if may_vary and not (is_constant(value) or isinstance(value, tuple)):
+        raise CompileError(
+            f"the truth of a {python_type(value).__name__} cannot be compiled", "test it outside"
+        )
     return TRUE if value else FALSE
 
 
-def identical(left: Value, right: Value) -> bool:
+def identical(context: Context, left: Value, right: Value) -> Value:
+    if isinstance(left, Either) and right is None:
+        flags = [flag for flag, option in zip(left.flags, left.options, strict=True) if option is None]
+        return number(flags[0], weak=True) if flags else False
+    return _identical(context, left, right)
+
+
+@distributing
+def _identical(context: Context, left: Value, right: Value) -> Value:
     if left is right and not is_number(left):
         return True
     if python_type(left) is not python_type(right):
         return False
-    if (
-        isinstance(left, Array | Number | Complex | tuple)
-        or isinstance(right, Number | Complex)
-        or _may_be_shared(left)
-        or _may_be_shared(right)
+    if python_type(left) in (bool, np.bool):
+        return context.call(bool, operate(context, "eq", (left, right)))
+    if isinstance(left, Array) and any(
+        _is_private(one.root, other.root) for one, other in ((left, right), (right, left))
+    ):
+        return False
+    if any(
+        isinstance(value, Array | Number | Complex | tuple) or _may_be_shared(value)
+        for value in (left, right)
     ):
         raise CompileError(
             "whether these two are the same object is not known when compiling", "compare them with `==`"
@@ -219,12 +261,18 @@ def identical(left: Value, right: Value) -> bool:
     return bool(left == right) if is_number(left) else left is right
 
 
+def _is_private(root: Root, other: Root) -> bool:
+    """Whether the root is new memory, which the other cannot be."""
+    return root is not other and root.leaf is None and not _may_be_shared(root) and root not in other.links
+
+
 def _may_be_shared(value: Value) -> bool:
     return isinstance(value, Memory) and bool(value.links or value.seal.content)
 
 
+@distributing
 def contains(context: Context, collection: Value, item: Value) -> Value:
-    if is_static((collection, item)):
+    if is_constant((collection, item)):
         return context.compute(operator.contains, collection, item)
     if isinstance(collection, Container) and collection.kind is dict:
         return context.static(item, "a key") in collection.items
@@ -241,6 +289,7 @@ def contains(context: Context, collection: Value, item: Value) -> Value:
 # Subscripts
 
 
+@distributing
 def get_item(context: Context, value: Value, key: Value) -> Value:
     if isinstance(value, Array):
         return indexing.get_item(context, value, key)
@@ -261,6 +310,8 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         isinstance(value, range) and is_static(key)
     ):
         return context.call(function, value, key)
+    if value is None or is_number(value):
+        context.fail(TypeError, f"'{python_type(value).__name__}' object is not subscriptable")
     if isinstance(value, str | bytes | range):
         return context.compute(operator.getitem, value, _static_key(context, key))
     raise CompileError(
@@ -282,6 +333,7 @@ def _position(context: Context, content: lists.Content, key: Value) -> Index:
     return indexing.checked_position(context, index, length, "a sequence")
 
 
+@distributing
 def delete_item(context: Context, target: Value, key: Value) -> None:
     if (function := registry.METHODS.get((python_type(target), "__delitem__"))) is None:
         raise CompileError(
@@ -290,6 +342,7 @@ def delete_item(context: Context, target: Value, key: Value) -> None:
     context.call(function, target, key)
 
 
+@distributing
 def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
     if isinstance(target, Array):
         indexing.set_item(context, target, key, value)
@@ -313,9 +366,16 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
 # Attributes
 
 
+@distributing
 def get_attribute(context: Context, value: Value, name: str) -> Value:
+    if isinstance(value, Super):
+        return _inherited(context, value, name)
+    if value is None and not hasattr(None, name):
+        context.fail(AttributeError, f"'NoneType' object has no attribute '{name}'")
     kind = python_type(value)
     owner = np.ndarray if is_number(value) and not is_weak(value) else kind
+    if isinstance(value, tuple) and hasattr(kind, name) and _is_tuple_method(getattr(kind, name)):
+        owner = tuple
     if (function := registry.PROPERTIES.get((owner, name))) is not None:
         return context.call(function, value)
     if (function := registry.METHODS.get((owner, name))) is not None:
@@ -328,9 +388,32 @@ def get_attribute(context: Context, value: Value, name: str) -> Value:
         return _present(MISSING, kind, name)
     if isinstance(value, types.ModuleType) and not is_fixed(value):
         return _present(context.capture(Source(vars(value), name)), kind, name)
-    if is_fixed(value) or isinstance(value, enum.Enum) or hasattr(value, "_evaluate"):
+    # A sparse matrix is SciPy's too, but what it holds may change.
+    is_watched = not (
+        is_constant(value)
+        or isinstance(value, types.ModuleType | slice)
+        or callable(getattr(value, name, None))
+    )
+    if (is_fixed(value) and not is_watched) or isinstance(value, enum.Enum) or hasattr(value, "_evaluate"):
         return _present(getattr(value, name, MISSING), kind, name)
     return _object_attribute(context, value, kind, name)
+
+
+def _is_tuple_method(member: Any) -> bool:
+    """Whether it is one that every tuple or named tuple has."""
+    module = member.__globals__["__name__"] if isinstance(member, types.FunctionType) else None
+    return module == "collections" or getattr(member, "__objclass__", None) is tuple
+
+
+def _inherited(context: Context, start: Super, name: str) -> Value:
+    order = python_type(start.receiver).__mro__
+    owner = next((kind for kind in order[order.index(start.kind) + 1 :] if name in vars(kind)), object)
+    member = vars(owner).get(name)
+    if member is object.__init__:
+        return Primitive(lambda _: None)
+    if not isinstance(member, types.FunctionType):
+        _refuse_attribute(owner, name)
+    return Method(context.capture(Source(owner, name)), start.receiver)
 
 
 def _object_attribute(context: Context, value: Value, kind: type, name: str) -> Value:
@@ -354,19 +437,29 @@ def _present(found: Value, kind: type, name: str) -> Value:
 
 
 def _refuse_attribute(kind: type, name: str) -> NoReturn:
+    known = [member for owner, member in (*registry.METHODS, *registry.PROPERTIES) if owner is kind]
+    similar = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    similar += filter(None, [registry.nearest(name)] if kind is types.ModuleType else [])
     raise CompileError(
         f"this {kind.__name__} has no attribute `{name}` that compiled code can use",
-        "check the spelling, and the list of what is supported",
+        "check the spelling, and the list of what is supported"
+        + "".join(f"; the nearest supported name is `{member}`" for member in similar),
     )
 
 
 def set_attribute(context: Context, target: Value, name: str, value: Value) -> None:
+    if isinstance(target, Array) and name == "shape":
+        reshaping.set_shape(context, target, value)
+        return
+    if isinstance(target, Array) and name == "flat":
+        set_item(context, get_attribute(context, target, name), slice(None), value)
+        return
     if isinstance(target, Array) and name in ("real", "imag"):
         if name == "imag" and target.imaginary is None:
             context.fail(TypeError, "array does not have imaginary part to set")
         arrays.assign(context, target.parts[name == "imag"], value)
         return
-    if not isinstance(target, Container) or target.kind in (list, dict):
+    if not isinstance(target, Container) or is_fixed(target.kind):
         raise CompileError(
             f"compiled code cannot set `{name}` on this {python_type(target).__name__}",
             "return the new value instead",

@@ -96,6 +96,7 @@ class Parameters:
         else:
             value = self._strided(pattern, pattern.unit_strides, example, var)
         self.leaves.append(value)
+        self._context.callers_arrays += [value] * isinstance(value, Array)
         return value
 
     def _tree(self, pattern: Node, example: Any, record: Var) -> Value:

@@ -69,6 +69,6 @@ def attribute(kind: type, *names: str) -> Callable[[Implementation], Implementat
 
 def nearest(name: str) -> str | None:
     """The supported function whose name is most like this one."""
-    names = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *ELEMENTWISE)]
+    names = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *ELEMENTWISE, *COMPLEX)]
     names += [path.rpartition(".")[2] for path in BY_NAME]
     return next(iter(difflib.get_close_matches(name, names, n=1, cutoff=0.7)), None)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from volte import recipes
 from volte.errors import CompileError
 from volte.frontend import arrays, listed
 from volte.frontend.context import Context
@@ -20,9 +21,12 @@ from volte.frontend.values import (
     Array,
     Complex,
     Container,
+    Either,
     Number,
+    Range,
     Root,
     Rows,
+    Text,
     Value,
     Window,
     integers,
@@ -45,7 +49,6 @@ from volte.signature import (
     Output,
     Recipe,
     assemble,
-    needs_copy,
 )
 
 
@@ -61,6 +64,14 @@ class Results:
         """For the roots of complex results, one of those results."""
         self._views = collections.Counter(self._pairs.get(array.root, array).root for array in found)
         self.recipe = self._recipe(result)
+        given = [(leaf, value) for leaf, value in enumerate(parameters.leaves) if isinstance(value, Array)]
+        reshaped = [
+            Call(None, (Input(leaf), self._recipe(integers(array.shape))))
+            for (leaf, value), array in zip(given, context.callers_arrays, strict=True)
+            if array is not value
+        ]
+        if reshaped:
+            self.recipe = Call(recipes.set_shapes, (self.recipe, *reshaped))
 
     def _output(self, operand: Operand, leaf: Leaf) -> Output:
         self.operands.append(operand)
@@ -70,6 +81,13 @@ class Results:
     def _recipe(self, value: Value) -> Recipe:
         if isinstance(value, Number):
             return self._output(value.operand, NumberLeaf(python_type(value)))
+        if isinstance(value, Either):
+            recipe = self._recipe(value.options[-1])
+            for flag, option in zip(value.flags[:-1], value.options, strict=False):
+                recipe = Call(
+                    recipes.either, (self._recipe(number(flag, weak=True)), self._recipe(option), recipe)
+                )
+            return recipe
         if isinstance(value, Complex):
             parts = tuple(self._recipe(number(part)) for part in parts_of(value))
             return Call(functools.partial(assemble, python_type(value), PARTS), parts)
@@ -79,11 +97,15 @@ class Results:
             return self._recipes[value]
         if is_static(value):
             return Fixed(value)
+        if isinstance(value, Range | slice):
+            return Call(python_type(value), tuple(map(self._recipe, (value.start, value.stop, value.step))))
+        if isinstance(value, Text):
+            return Call(str.format, (Fixed(value.template), *map(self._recipe, value.numbers)))
         if isinstance(value, Container) and isinstance(value.items, Rows):
             rows, decode = listed.for_the_caller(self._context, value.items)
             outputs = (self._new(arrays.wrap(store)) for store in rows.stores)
             return Call(decode, (self._recipe(number(rows.length, weak=True)), *outputs))
-        if isinstance(value, tuple | Container):
+        if isinstance(value, tuple | Container) and python_type(value) is not np.flatiter:
             keys, children = _entries(value)
             kind = python_type(value)
             return Call(
@@ -97,7 +119,8 @@ class Results:
 
     def _array(self, array: Array) -> Recipe:
         root, leaves = array.root, self._parameters.leaves
-        for leaf, value in enumerate(leaves):
+        numbers = (leaf for leaf, value in enumerate(leaves) if isinstance(value, Array))
+        for leaf, value in zip(numbers, self._context.callers_arrays, strict=True):
             if value is array:
                 return Input(leaf)
         owner = self._owner(array)
@@ -110,13 +133,13 @@ class Results:
                 return view
         recipe: Recipe = self._new(array)
         if root.content in self._context.untyped and array.whole:
-            recipe = Call(_untyped_if_empty, (recipe,))
+            recipe = Call(recipes.untyped_if_empty, (recipe,))
         for other, aliases in root.links.items():
             is_seen = isinstance(other, Root) and (other.leaf is not None or other in self._views)
             for alias in aliases or () if is_seen and array.whole else ():
                 condition = self._recipe(number(alias.condition, weak=True))
                 recipe = Call(
-                    _either, (condition, self._recipe(self._older(array, other, alias.window)), recipe)
+                    recipes.either, (condition, self._recipe(self._older(array, other, alias.window)), recipe)
                 )
         return recipe
 
@@ -177,7 +200,7 @@ class Results:
         offset -= ravel(owner.at([ZERO] * len(owner.shape)), owner.extents)
         layout = (number(offset, weak=True), integers(array.shape), integers(list(filter(None, strides))))
         writable = Fixed(bool(array.writable and array.root.writable))
-        return Call(_strided_view, (self._whole(owner), *map(self._recipe, layout), writable))
+        return Call(recipes.strided_view, (self._whole(owner), *map(self._recipe, layout), writable))
 
 
 def _entries(value: Value) -> tuple[tuple[Any, ...], Sequence[Value]]:
@@ -186,30 +209,10 @@ def _entries(value: Value) -> tuple[tuple[Any, ...], Sequence[Value]]:
 
 
 def _arrays(value: Value) -> list[Array]:
+    if isinstance(value, Either):
+        return _arrays(value.options)
     if isinstance(usable(value), tuple) or (
         isinstance(value, Container) and not isinstance(value.items, Rows)
     ):
         return [array for child in _entries(value)[1] for array in _arrays(child)]
     return [value] if isinstance(value, Array) else []
-
-
-def _untyped_if_empty(array: Any) -> Any:
-    return array if len(array) else np.array([])
-
-
-def _either(condition: bool, first: Any, second: Any) -> Any:
-    return first if condition else second
-
-
-def _strided_view(
-    base: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], writable: bool
-) -> Any:
-    """Offset and strides are in elements, counted from the first of `base`."""
-    if 0 in shape:
-        return np.empty(shape, base.dtype)
-    if needs_copy(base):
-        # The kernel saw a dense copy, so the layout means nothing in the original.
-        base = np.ascontiguousarray(base)
-    as_strided = np.lib.stride_tricks.as_strided
-    start = as_strided(base, (2,), (offset * base.itemsize,))[1:]
-    return as_strided(start, shape, [stride * base.itemsize for stride in strides], writeable=writable)

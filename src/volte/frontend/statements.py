@@ -11,12 +11,12 @@ from typing import NoReturn
 import numpy as np
 
 from volte.errors import CompileError, Failure
-from volte.frontend import control, expressions, iteration, lists, names, operators
+from volte.frontend import control, expressions, iteration, lists, names, operators, texts
 from volte.frontend.context import Raised
 from volte.frontend.expressions import assign, condition, evaluate
 from volte.frontend.frames import Frame
 from volte.frontend.iteration import Iteration, Stream
-from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Text, Value, number, python_type
+from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Value, number, python_type
 from volte.ir.index import Index
 from volte.ir.nodes import FOREVER
 from volte.ir.types import Operand
@@ -198,12 +198,12 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
 
 def _raise(frame: Frame, error: Value, arguments: Sequence[ast.expr]) -> NoReturn:
     messages = expressions.spread(frame, arguments)
-    is_class = isinstance(error, type) and issubclass(error, BaseException)
-    if not is_class or len(messages) > 1 or not all(isinstance(message, str | Text) for message in messages):
+    if not (isinstance(error, type) and issubclass(error, BaseException)) or len(messages) > 1:
         raise CompileError(
             "compiled code can raise an exception class with at most a message",
             'write `raise ValueError(f"...")`',
         )
+    messages = tuple(texts.formatted(frame.context, message, "s") for message in messages)
     message = messages[0] if messages else ""
     if isinstance(message, str):
         frame.context.fail(error, message)
@@ -245,39 +245,38 @@ def _for(frame: Frame, node: ast.For) -> None:
     _finish_loop(frame, node)
 
 
-def _count_through(frame: Frame, node: ast.For, items: Iteration) -> None:
+def _count_through(frame: Frame, node: ast.For, items: Iteration, first: int = 0) -> None:
+    """The iterations from `first` on: as a loop if that can be compiled, and else written out as far as needed."""
     context = frame.context
     count = iteration.known_count(context, items)
     if count is not None and (
         not items.uniform or (count <= SHORT_LOOP and count * context.unrolled <= MOST_EAGERLY_UNROLLED)
     ):
-        _unroll(frame, node, items, range(count))
+        _unroll(frame, node, items, range(first, count))
         return
     expected = context.example(items.count) if count is None and context.specialises else count
     copies = math.inf if expected is None else expected * context.unrolled
     can_unroll = copies <= (iteration.MOST_LISTED if count is None else iteration.MOST_UNROLLED)
+    can_unroll &= not context.unites or copies <= iteration.MOST_LISTED
     grows = not can_unroll or (copies > iteration.MOST_LISTED and not context.specialises)
     outer, context.may_unroll = context.may_unroll, context.may_unroll or not grows
     try:
-        _keep_loop(frame, node, items, 0, strict=True, grows=grows)
+        _keep_loop(frame, node, items, first, strict=True, grows=grows)
         return
     except NeedsUnrolling:
         frame.locate(node)
     finally:
         context.may_unroll = outer
-    if can_unroll:
-        _unroll(frame, node, items, range(iteration.specialised_count(context, items) or 0))
-    elif context.require(items.count - 1):
+    if not first and context.require(items.count - 1):
         # Often only the first iteration differs: a sum of arrays starts as 0, or a variable as None.
         _unroll(frame, node, items, range(1))
         _unless_set(
-            frame,
-            frame.leaving,
-            lambda: _keep_loop(frame, node, items, 1, strict=False),
-            frame.dead(node.target),
+            frame, frame.leaving, lambda: _count_through(frame, node, items, 1), frame.dead(node.target)
         )
+    elif can_unroll:
+        _unroll(frame, node, items, range(first, iteration.specialised_count(context, items) or 0))
     else:
-        _keep_loop(frame, node, items, 0, strict=False)
+        _keep_loop(frame, node, items, first, strict=False)
 
 
 def _follow_stream(frame: Frame, node: ast.For, stream: Stream) -> None:
@@ -344,6 +343,7 @@ def _repeat(
     head: ast.expr,
     test: Callable[[Index], Operand],
     item: Callable[[Index], Value],
+    first: int = 0,
 ) -> None:
     context = frame.context
 
@@ -357,7 +357,21 @@ def _repeat(
             context, control.branch(context, test(index), iterate, lambda: False, frame.dead(head))
         )
 
-    _loop(frame, node, head, FOREVER, body, strict=False)
+    try:
+        _loop(frame, node, head, FOREVER, lambda index: body(index + first), strict=not first)
+    except NeedsUnrolling:
+        if first:
+            raise
+
+        def peel() -> None:
+            _iteration(frame, node, lambda: item(Index(0)))
+            _unless_set(
+                frame, frame.leaving, lambda: _repeat(frame, node, head, test, item, 1), frame.dead(head)
+            )
+
+        # As with `for`, the first iteration may be the only one that differs.
+        frame.locate(node)
+        control.branch(context, test(Index(0)), peel, lambda: None, frame.dead(head))
 
 
 def _while(frame: Frame, node: ast.While) -> None:

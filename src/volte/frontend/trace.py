@@ -6,6 +6,7 @@ becomes IR. Mutation ends here: a write makes a new IR value for the array's roo
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -46,11 +47,13 @@ def trace(
 ) -> Traced:
     """`entry` evaluates the call."""
     attempt = functools.partial(_trace, name, entry, arguments, groups)
-    try:
-        return attempt(Context(options, earlier_variants, specialises=False))
-    except NeedsUnrolling:
+    with contextlib.suppress(NeedsUnrolling):
+        return attempt(Context(options, earlier_variants, specialises=False, unites=False))
+    with contextlib.suppress(NeedsUnrolling):
         # Perhaps a flag or a size chooses between values of different types. Then each choice is a variant.
-        return attempt(Context(options, earlier_variants, specialises=True))
+        return attempt(Context(options, earlier_variants, specialises=True, unites=False))
+    # The data choose, so the code must. This comes last, since each use of such a value is a branch.
+    return attempt(Context(options, earlier_variants, specialises=True, unites=True))
 
 
 def _trace(

@@ -51,7 +51,7 @@ def call(
     products: Sequence[bool] = (),
 ) -> Value:
     """`products` says which arguments were spelled as a product, and so may be fused into a sum."""
-    if unknown := keywords.keys() - {"out", "where", "dtype"}:
+    if unknown := keywords.keys() - {"out", "where", "dtype", "casting"}:
         raise CompileError(
             f"the keyword `{min(unknown)}` of `{ufunc.__name__}` is not supported", "leave it out"
         )
@@ -69,10 +69,11 @@ def call(
     ]
     dtype = None if keywords.get("dtype") is None else context.compute(np.dtype, keywords["dtype"])
     keys = tuple(map(promotion_key, inputs))
-    if _compares_integers(ufunc, inputs):
+    casting = keywords.get("casting", "same_kind")
+    if _compares_integers(ufunc, inputs) and casting in ("same_kind", "unsafe"):
         types = [*map(type_of, inputs), BOOL]
     else:
-        types = list(map(supported_type, context.compute(_resolve, ufunc, keys, dtype)))
+        types = list(map(supported_type, context.compute(_resolve, ufunc, keys, dtype, casting)))
     result = _Elementwise(context, ufunc, inputs, types, products).result()
     where = keywords.get("where", True)
     if out is None:
@@ -81,25 +82,27 @@ def call(
                 "`where=` without `out=` leaves elements undefined", "pass `out=`, or use `np.where`"
             )
         return result
-    if not np.can_cast(types[-1].dtype, out.element.dtype, "same_kind"):
+    if not np.can_cast(types[-1].dtype, out.element.dtype, casting):
         context.fail(
             TypeError,
             f"Cannot cast ufunc '{ufunc.__name__}' output from {types[-1].dtype!r} to {out.element.dtype!r} "
-            "with casting rule 'same_kind'",
+            f"with casting rule {casting!r}",
         )
     _write(context, out, result, where)
     return out
 
 
 @functools.cache
-def _resolve_by_name(ufunc: np.ufunc, keys: tuple[Any, ...], _: str, dtype: Any) -> tuple[np.dtype[Any], ...]:
+def _resolve_by_name(
+    ufunc: np.ufunc, keys: tuple[Any, ...], _: str, dtype: Any, casting: Any
+) -> tuple[np.dtype[Any], ...]:
     signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
-    return ufunc.resolve_dtypes((*keys, None), **signature)  # type: ignore[arg-type]
+    return ufunc.resolve_dtypes((*keys, None), casting=casting, **signature)  # type: ignore[arg-type]
 
 
-def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...], dtype: Any) -> tuple[np.dtype[Any], ...]:
+def _resolve(ufunc: np.ufunc, keys: tuple[Any, ...], dtype: Any, casting: str) -> tuple[np.dtype[Any], ...]:
     # `float` and `np.dtype(float)` compare equal but promote differently, so the cache key spells them out.
-    return _resolve_by_name(ufunc, keys, repr([isinstance(key, type) for key in keys]), dtype)
+    return _resolve_by_name(ufunc, keys, repr([isinstance(key, type) for key in keys]), dtype, casting)
 
 
 def _compares_integers(ufunc: np.ufunc, inputs: Sequence[Value]) -> bool:

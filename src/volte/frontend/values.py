@@ -10,10 +10,13 @@ its *parts*. Whatever asks for the one operand of a complex value is refused, so
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Number as AnyNumber
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -253,6 +256,22 @@ class MaybeUnbound:
     value: Value
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Either:
+    """One of several values that have no form in common: the one whose flag holds."""
+
+    flags: tuple[Operand, ...]
+    options: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Super:
+    """`super()`, in a method of this class."""
+
+    kind: type
+    receiver: Value
+
+
 @dataclass(frozen=True, slots=True)
 class Poison:
     """The content of a cell that cannot be represented. It is an error only if it is used."""
@@ -382,6 +401,11 @@ def promotion_key(value: Value) -> Any:
 def python_type(value: Value) -> type:
     """What `type(value)` would be."""
     kind: type
+    if isinstance(value, Either):
+        kinds = " or ".join(python_type(option).__name__ for option in value.options)
+        raise CompileError(
+            f"this value is {kinds}, depending on the path taken", "give it one type before this line"
+        )
     if isinstance(value, Number | Complex):
         kind = _PYTHON_TYPES[value.type] if value.weak else value.type.dtype.type
     elif isinstance(value, Container):
@@ -398,6 +422,37 @@ def is_static(value: Value) -> bool:
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
     return isinstance(value, type) or not type(value).__module__.startswith("volte.frontend")
+
+
+_IMMUTABLE = (
+    *(
+        types.NoneType,
+        types.EllipsisType,
+        str,
+        bytes,
+        AnyNumber,
+        range,
+        frozenset,
+        type,
+        enum.Enum,
+        types.UnionType,
+    ),
+    *(np.bool, np.dtype, np.finfo, np.iinfo, np.ufunc, types.FunctionType, types.BuiltinFunctionType),
+)
+
+
+def is_constant(value: Value) -> bool:
+    """Whether it is static and cannot change between calls, so that what is computed from it may be kept."""
+    if isinstance(value, slice):
+        value = (value.start, value.stop, value.step)
+    return all(map(is_constant, value)) if isinstance(value, tuple) else isinstance(value, _IMMUTABLE)
+
+
+def plain(value: Value) -> Value:
+    """The number that a member of an `IntEnum` or the like stands for. Anything else stays as it is."""
+    if not isinstance(value, int | float) or is_number(value):
+        return value
+    return int(value) if isinstance(value, int) else float(value)
 
 
 def sequence_items(value: Value) -> tuple[Value, ...] | None:

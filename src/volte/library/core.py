@@ -23,8 +23,8 @@ from volte.frontend.values import (
     from_parts,
     identity,
     integers,
+    is_constant,
     is_number,
-    is_static,
     is_weak,
     number,
     operand_of,
@@ -35,7 +35,7 @@ from volte.frontend.values import (
     supported_type,
     type_of,
 )
-from volte.ir.index import ONE, Index, product
+from volte.ir.index import ONE, Index, product, unravel
 from volte.ir.table import REDUCTIONS as REDUCTIONS
 from volte.ir.table import neutral
 from volte.ir.types import Operand, Shape, element_of
@@ -66,7 +66,7 @@ def static(context: Context, value: Value, role: str) -> Value:
 @primitive
 def is_known(context: Context, value: Value) -> bool:
     """Whether the value is a constant, or a list of constants."""
-    return is_static(sequence_items(value) or value)
+    return is_constant(sequence_items(value) or value)
 
 
 @primitive
@@ -310,6 +310,12 @@ def window(context: Context, array: Array, axis: int, start: Value, length: Valu
     return array.view(
         (*array.shape[:axis], size, *array.shape[axis + 1 :]), (*at[:axis], at[axis] + first, *at[axis + 1 :])
     )
+
+
+@primitive
+def flat_view(context: Context, array: Array) -> Array:
+    """The elements in C order along one axis. Unlike `ravel` it is always a view."""
+    return array.view((arrays.size_of(array),), unravel(identity(1)[0], array.shape))
 
 
 @primitive

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import control, iteration, numbers, operators, registry
+from volte.frontend import control, iteration, numbers, operators, registry, texts
 from volte.frontend.context import Context
 from volte.frontend.iteration import Iteration, Stream
-from volte.frontend.registry import implements
+from volte.frontend.registry import implements, method
 from volte.frontend.values import (
     Array,
     Container,
@@ -23,6 +23,7 @@ from volte.frontend.values import (
     is_number,
     is_static,
     number,
+    plain,
     python_type,
     type_of,
 )
@@ -33,7 +34,20 @@ from volte.library.core import primitive
 registry.PURE.update(
     (abs, bool, complex, divmod, float, int, len, max, min, pow, range, repr, round, slice, str)
 )
-registry.PURE.update((np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast))
+registry.PURE.update(
+    (
+        issubclass,
+        frozenset,
+        ord,
+        chr,
+        np.dtype,
+        np.finfo,
+        np.iinfo,
+        np.issubdtype,
+        np.promote_types,
+        np.can_cast,
+    )
+)
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -190,10 +204,24 @@ def type_(context: Context, value: Value, /) -> type:
     return python_type(value)
 
 
-@implements(getattr)
+@implements(str)
 @primitive
-def get_attribute(context: Context, value: Value, name: str, /) -> Value:
-    return operators.get_attribute(context, value, name)
+def str_(context: Context, value: Value, /) -> Value:
+    return texts.formatted(context, value, "s")
+
+
+@implements(format)
+@primitive
+def format_(context: Context, value: Value, specification: str = "", /) -> Value:
+    return texts.formatted(context, value, None, specification)
+
+
+@method(str, "format")
+@primitive
+def format_method(context: Context, template: Value, /, *values: Value, **named: Value) -> Value:
+    if not isinstance(template, str):
+        raise CompileError("a format must be known when compiling", "use an f-string")
+    return texts.with_format(context, template, values, named)
 
 
 @implements(functools.partial)
@@ -210,10 +238,11 @@ def bool_(context: Context, value: Value, /) -> Value:
 @primitive
 def single(context: Context, value: Value) -> Value:
     """A number, or the one in an array without axes."""
+    value = plain(value)
     if isinstance(value, Array) and not value.shape:
         return context.call(core.element, value, ())
     if not is_number(value):
-        context.fail(TypeError, f"a {python_type(value).__name__} cannot be converted to a Python number")
+        context.reject(value, f"a {python_type(value).__name__} cannot be converted to a Python number")
     return value
 
 
@@ -226,16 +255,6 @@ def float_(value: Any, /) -> Any:
 @primitive
 def int_(context: Context, value: Value, /) -> Value:
     return number(numbers.to_integer(context, context.call(single, value)), weak=True)
-
-
-@implements(round)
-def round_(value: Any, /) -> Any:
-    return int(np.rint(value)) if core.dtype_of(value).kind == "f" else int(value)
-
-
-@implements(pow)
-def power(base: Any, exp: Any) -> Any:
-    return base**exp
 
 
 @implements(divmod)

@@ -1,0 +1,214 @@
+"""Copying and inspecting objects, and the standard library's tools for loops."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import inspect
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+
+from volte.errors import CompileError
+from volte.frontend import iteration, operators, registry
+from volte.frontend.context import Context
+from volte.frontend.frames import Closure
+from volte.frontend.registry import attribute, implements, method
+from volte.frontend.values import Array, Container, Method, Value, is_constant, is_number, python_type
+from volte.library import core
+from volte.library.core import primitive
+from volte.signature import MISSING, Source, assemble
+
+
+@implements(hasattr)
+@primitive
+def has_attribute(context: Context, value: Value, name: str, /) -> bool:
+    kind = python_type(value)
+    if isinstance(value, Container) and kind not in (list, dict) and name in value.items:
+        return True
+    holder = value if type(value) is kind else kind
+    if operators.is_fixed(holder):
+        return hasattr(holder, name)
+    if operators.special_method(context, value, "__getattr__"):
+        raise CompileError("`hasattr` of an object with `__getattr__` is not supported", "test it outside")
+    is_property = isinstance(inspect.getattr_static(kind, name, None), property)
+    return is_property or context.capture(Source(holder, name)) is not MISSING
+
+
+@implements(getattr)
+@primitive
+def get_attribute(context: Context, value: Value, name: str, default: Value = MISSING, /) -> Value:
+    if default is not MISSING and not context.call(has_attribute, value, name):
+        return default
+    return operators.get_attribute(context, value, name)
+
+
+implements(setattr)(
+    primitive(lambda context, value, name, new, /: operators.set_attribute(context, value, name, new))
+)
+implements(operator.getitem)(lambda value, key, /: value[key])
+implements(operator.itemgetter)(lambda key, /: lambda value: value[key])
+implements(operator.attrgetter)(
+    lambda name, /: lambda value: functools.reduce(getattr, name.split("."), value)
+)
+
+
+@implements(callable)
+@primitive
+def is_callable(context: Context, value: Value, /) -> bool:
+    return isinstance(value, Closure | Method) or "__call__" in dir(python_type(value))
+
+
+@implements(copy.copy)
+@primitive
+def shallow_copy(context: Context, x: Value) -> Value:
+    if function := operators.special_method(context, x, "__copy__"):
+        return context.call(function)
+    if isinstance(x, Container):
+        return Container(x.kind, x.items)
+    if not (isinstance(x, Array | tuple) or is_number(x) or is_constant(x)):
+        raise CompileError(f"compiled code cannot copy a {python_type(x).__name__}", "copy its arrays")
+    return context.call(np.copy, x) if isinstance(x, Array) else x
+
+
+@implements(dataclasses.replace)
+@primitive
+def replace_fields(context: Context, instance: Value, /, **changes: Value) -> Value:
+    kind = python_type(instance)
+    names = [field.name for field in context.compute(dataclasses.fields, kind) if field.init]
+    return context.call(
+        kind, **{name: operators.get_attribute(context, instance, name) for name in names} | changes
+    )
+
+
+@method(tuple, "_replace")
+@primitive
+def replace_items(context: Context, items: Value, /, **changes: Value) -> Value:
+    if unknown := changes.keys() - set(items._fields):
+        context.fail(ValueError, f"Got unexpected field names: {sorted(unknown)}")
+    return assemble(type(items), (), *(changes.get(name, getattr(items, name)) for name in items._fields))
+
+
+method(tuple, "_asdict")(lambda items, /: dict(zip(type(items)._fields, items, strict=True)))
+
+
+# Loops
+
+
+@implements(functools.reduce)
+def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
+    if initial:
+        total = initial[0]
+        for item in iterable:
+            total = function(total, item)
+        return total
+    items = iterable if core.is_array(iterable) else list(iterable)
+    if len(items) == 0:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return reduce(function, items[1:], items[0])
+
+
+@implements(itertools.product)
+def product(*iterables: Any, repeat: Any = 1) -> Any:
+    pools = [items if isinstance(items, range) else list(items) for items in iterables]
+    return _product(tuple(pools) * repeat)
+
+
+def _product(pools: Any) -> Any:
+    if len(pools) < 2:
+        return ((item,) for item in pools[0]) if pools else iter([()])
+    return ((*others, item) for others in _product(pools[:-1]) for item in pools[-1])
+
+
+@implements(itertools.combinations)
+def combinations(iterable: Any, r: Any) -> Any:
+    pool = iterable if isinstance(iterable, range) else list(iterable)
+    places = _rising(len(pool), core.static(r, "the length of a combination"))
+    return (tuple(pool[k] for k in chosen) for chosen in places)
+
+
+def _rising(length: Any, count: Any) -> Any:
+    if count < 0:
+        raise ValueError("r must be non-negative")
+    if count == 0:
+        return iter([()])
+    return (
+        (*head, k) for head in _rising(length, count - 1) for k in range(head[-1] + 1 if head else 0, length)
+    )
+
+
+@implements(itertools.chain)
+def chain(*iterables: Any) -> Any:
+    return (item for iterable in iterables for item in iterable)
+
+
+@implements(itertools.pairwise)
+def pairwise(iterable: Any, /) -> Any:
+    items = list(iterable)
+    return zip(items, items[1:], strict=False)  # noqa: RUF007
+
+
+@implements(itertools.count)
+def count(start: Any = 0, step: Any = 1) -> Any:
+    if type(start) is not int or type(step) is not int:
+        core.refuse("`itertools.count` can count only in Python integers", "scale the count instead")
+    return (start + k * step for k in range(2**53))
+
+
+@implements(np.ndindex)
+def ndindex(*shape: Any) -> Any:
+    sizes = core.new_shape(shape[0] if len(shape) == 1 else shape)
+    return _product(tuple(range(size) for size in sizes))
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Any:
+    a = np.asarray(arr)
+    return ((at, a[at]) for at in ndindex(a.shape))
+
+
+# `a.flat`
+
+
+@attribute(np.ndarray, "flat")
+@primitive
+def flat(context: Context, a: Value) -> Container:
+    array = context.call(np.asarray, a)
+    return Container(np.flatiter, {"view": context.call(core.flat_view, array), "is_used": False})
+
+
+@primitive
+def _view(context: Context, iterator: Container) -> Value:
+    return iterator.items["view"]
+
+
+@method(np.flatiter, "__iter__")
+@primitive
+def _iterate_flat(context: Context, iterator: Container) -> iteration.Iteration:
+    if iterator.items["is_used"] is not False:
+        raise CompileError("this iterator is used more than once", "write `.flat` again")
+    context.set(iterator, iterator.items | {"is_used": True})
+    return iteration.iterate(context, iterator.items["view"])
+
+
+@method(np.flatiter, "__getitem__")
+def _get_flat(iterator: Any, key: Any) -> Any:
+    return _view(iterator)[key].copy()
+
+
+@method(np.flatiter, "__setitem__")
+def _set_flat(iterator: Any, key: Any, values: Any) -> None:
+    """Too few values are repeated, and too many ignored."""
+    view = _view(iterator)
+    if np.ndim(values) == 0:
+        view[key] = values
+    elif np.size(values) > 0:
+        view[key] = np.resize(np.asarray(values, view.dtype), view[key].shape)
+
+
+for _name in ("copy", "__array__"):
+    registry.METHODS[np.flatiter, _name] = lambda iterator, dtype=None: np.array(_view(iterator), dtype)
+method(np.flatiter, "__len__")(lambda iterator: len(_view(iterator)))

@@ -185,6 +185,8 @@ def _run(
             frame.locate(definition.body)
             return expressions.evaluate(frame, definition.body)
         statements.run_block(frame, definition.body)
+        if frame.skipping.content is True:
+            return _result(frame)
         return control.branch(
             context, operators.truth(context, frame.skipping.content), lambda: _result(frame), lambda: None
         )

@@ -8,7 +8,6 @@ keep clamps, broadcasts and bounds checks out of the code, and never change what
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -314,8 +313,7 @@ class Context:
     def compute(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Run a pure function on known values now. What it raises is raised when the program gets here."""
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                return function(*arguments, **keywords)
+            return function(*arguments, **keywords)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # NumPy's private error classes cannot be made from a message, but their public bases can.
             self.fail(next(kind for kind in type(error).__mro__ if "._" not in kind.__module__), str(error))

@@ -58,7 +58,7 @@ class Frame:
         return None
 
     def load(self, name: str) -> Value:
-        context, cell = self.context, self._cell(name)
+        context, cell = self.context, self.cells.get(name) or self._cell(name)
         value = self._load_outer(name) if cell is None else usable(cell.content)
         if value is MISSING:
             context.fail(NameError, f"name '{name}' is not defined")

@@ -102,7 +102,7 @@ def special_method(context: Context, value: Value, name: str) -> Value:
     kind = python_type(value)
     if kind is np.flatiter and (kind, name) in registry.METHODS:
         return Method(registry.METHODS[kind, name], value)
-    if is_fixed(kind) or not isinstance(getattr(kind, name, None), types.FunctionType):
+    if not isinstance(getattr(kind, name, None), types.FunctionType) or is_fixed(kind):
         return None
     return Method(context.capture(Source(kind, name)), value)
 
@@ -208,6 +208,8 @@ def operate_in_place(
 
 
 def truth(context: Context, value: Value) -> Operand:
+    if type(value) is bool:
+        return TRUE if value else FALSE
     if isinstance(value, Number):
         return numbers.nonzero(context.builder, value.operand)
     if isinstance(value, Either):
@@ -368,6 +370,8 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
 
 @distributing
 def get_attribute(context: Context, value: Value, name: str) -> Value:
+    if type(value) is types.ModuleType and name in vars(value) and is_fixed(value):
+        return getattr(value, name)
     if isinstance(value, Super):
         return _inherited(context, value, name)
     if value is None and not hasattr(None, name):

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from volte.errors import CompileError
 from volte.frontend import calls
@@ -46,7 +49,12 @@ def trace(
     earlier_variants: int,
 ) -> Traced:
     """`entry` evaluates the call."""
-    attempt = functools.partial(_trace, name, entry, arguments, groups)
+
+    def attempt(context: Context) -> Traced:
+        # What is computed while compiling gives no warnings, as compiled code gives none.
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return _trace(name, entry, arguments, groups, context)
+
     with contextlib.suppress(NeedsUnrolling):
         return attempt(Context(options, earlier_variants, specialises=False, unites=False))
     with contextlib.suppress(NeedsUnrolling):

@@ -398,9 +398,15 @@ def promotion_key(value: Value) -> Any:
     return _PYTHON_TYPES[type] if is_weak(value) and type is not BOOL else type.dtype
 
 
+_ORDINARY = frozenset((int, bool, float, str, tuple, types.NoneType, types.ModuleType))
+_STAND_INS: dict[type, type] = {Array: np.ndarray, Range: range, Text: str}
+
+
 def python_type(value: Value) -> type:
     """What `type(value)` would be."""
-    kind: type
+    kind: type = type(value)
+    if kind in _ORDINARY:
+        return kind
     if isinstance(value, Either):
         kinds = " or ".join(python_type(option).__name__ for option in value.options)
         raise CompileError(
@@ -411,7 +417,7 @@ def python_type(value: Value) -> type:
     elif isinstance(value, Container):
         kind = value.kind
     else:
-        kind = {Array: np.ndarray, Range: range, Text: str}.get(type(value), type(value))
+        kind = _STAND_INS.get(type(value), type(value))
     return kind
 
 
@@ -443,6 +449,8 @@ _IMMUTABLE = (
 
 def is_constant(value: Value) -> bool:
     """Whether it is static and cannot change between calls, so that what is computed from it may be kept."""
+    if type(value) in (Number, Array):
+        return False
     if isinstance(value, slice):
         value = (value.start, value.stop, value.step)
     return all(map(is_constant, value)) if isinstance(value, tuple) else isinstance(value, _IMMUTABLE)

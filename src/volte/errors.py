@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import linecache
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+MOST_REPORTED_VALUES = 16
+"""Of one failed check."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,10 @@ class Location:
     @property
     def text(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    def called_from(self, caller: Location | None) -> Location:
+        """The same chain, continued beyond its outermost call."""
+        return replace(self, caller=self.caller.called_from(caller) if self.caller else caller)
 
     def traceback(self) -> str:
         """The call chain, outermost first, laid out as Python lays out its own."""
@@ -73,3 +80,21 @@ class Failure:
         if location is not None:
             error.add_note(f"In compiled code:\n{location.traceback()}")
         return error
+
+
+@dataclass(frozen=True, slots=True)
+class FailureInCall(Failure):
+    """A failure in a subroutine. Its last value is the trail of `lowering/call_chains.py`."""
+
+    original: Failure | None = None
+    lines: tuple[Location | None, ...] = ()
+    """Of all the calls in the program, by their digit in a trail."""
+
+    def exception(self, values: tuple[object, ...], location: Location | None) -> BaseException:
+        *given, trail = values
+        assert isinstance(trail, int) and self.original is not None
+        bits = len(self.lines).bit_length()
+        digits = (trail >> shift & (1 << bits) - 1 for shift in range(0, 65 - bits, bits))
+        for line in (self.lines[digit - 1] for digit in digits if digit):
+            location = location.called_from(line) if location else line
+        return self.original.exception(tuple(given), location)

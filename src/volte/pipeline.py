@@ -8,12 +8,15 @@ from functools import partial
 from volte.codegen.generate import generate
 from volte.codegen.kernel import Kernel, Target
 from volte.ir.nodes import Function
+from volte.ir.programs import on_every_function
 from volte.lowering.buffers import place_buffers
+from volte.lowering.call_chains import record_call_chains
 from volte.lowering.demote import demote
 from volte.lowering.independent import mark_independent_loops
 from volte.lowering.loops import lower_to_loops
 from volte.lowering.schedule import schedule_loops
 from volte.lowering.signatures import flatten_signature
+from volte.lowering.tokens import erase_tokens
 from volte.optimise.derivative_hints import simplify_for_running
 from volte.optimise.fuse import fuse
 from volte.optimise.independent_loops import parallelise_loops
@@ -21,6 +24,9 @@ from volte.optimise.overwrites import overwrites_to_maps, untangle_scatters
 from volte.optimise.small_arrays import scalarise_small_arrays
 
 Pass = Callable[[Function], Function]
+
+ON_PROGRAMS = (flatten_signature, erase_tokens, record_call_chains)
+"""These change signatures. Every other pass is given the function, and each of its subroutines, in turn."""
 
 
 def passes(target: Target, exact: bool) -> dict[str, Pass]:
@@ -35,6 +41,8 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
         "loops": partial(lower_to_loops, exact=exact),
         "independence": partial(mark_independent_loops, exact=exact),
         "demote": demote,
+        "tokens": erase_tokens,
+        "call chains": record_call_chains,
         "buffers": place_buffers,
         "schedule": partial(schedule_loops, vector_bytes=target.vector_bytes),
     }
@@ -43,7 +51,7 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
 def stages(function: Function, target: Target, exact: bool) -> Iterator[tuple[str, Function]]:
     """The function after each pass, with the name of that pass."""
     for name, run in passes(target, exact).items():
-        function = run(function)
+        function = run(function) if run in ON_PROGRAMS else on_every_function(run, function)
         yield name, function
 
 

@@ -30,6 +30,10 @@ class Buffers:
                 leaving += filter(is_array, op.operands[1:])
             elif isinstance(op, nodes.Pop):
                 sources += filter(is_array, op.results)
+            elif isinstance(op, nodes.Call):
+                sources += (
+                    var for k, var in enumerate(op.results) if is_array(var) and k not in op.callee.in_place
+                )
         self._sources: defaultdict[Var, list[Var]] = defaultdict(list)
         for source in sources:
             self._sources[self.pool(source)].append(source)
@@ -60,6 +64,8 @@ class Buffers:
 def _handovers(op: Op) -> Iterator[tuple[Operand, Operand]]:
     if isinstance(op, nodes.Update | nodes.Scatter):
         yield op.result, op.array
+    elif isinstance(op, nodes.Invocation):
+        yield from op.handovers
     elif isinstance(op, nodes.Loop):
         for others in (op.initial, op.following, op.results):
             yield from zip(op.carries, others, strict=True)

@@ -14,6 +14,8 @@ from volte.ir.values import BOOL, Var
 
 USUAL_COUNT = 64
 """Stands for a size or a trip count that is only known at run time."""
+CALL_COST = 200
+"""What stays a call is mostly large or recursive, and never runs in vectors."""
 
 
 def usual(count: Index) -> int:
@@ -37,6 +39,8 @@ def own_cost(op: Op) -> int:
             isinstance(operand, Index) or operand.type is BOOL for operand in op.operands
         )
         return 0 if is_test else OPERATIONS[op.name].cost
+    if isinstance(op, nodes.Invocation):
+        return CALL_COST
     return 0 if isinstance(op, nodes.Branch | nodes.Map) else 1
 
 

@@ -14,6 +14,8 @@ Reductions = tuple[str | None, ...]
 
 def independence(loop: nodes.Loop, facts: Facts, exact: bool) -> Reductions | str:
     """What the loop's `Schedule` may say of its carries, or else the obstacle in words."""
+    if loop.has_effect:
+        return "it prints, draws random numbers or calls C, which must happen in order"
     if loop.exits_early:
         return "it may stop early"
     operators: list[str | None] = []

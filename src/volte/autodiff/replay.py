@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from volte.errors import Failure
+from volte.errors import CompileError, Failure
 from volte.ir import nodes
 from volte.ir.nodes import Op
 from volte.ir.rewriter import Rewriter
@@ -28,6 +28,11 @@ class _Unproved(Failure):
 
 class Replay(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Print):
+            return ()
+        if isinstance(op, nodes.Invocation) and op.has_effect:
+            cause = "this derivative would have to run the line again, but it draws random numbers or has other effects"
+            raise CompileError(cause, "do that first, and pass the results in", op.location)
         if isinstance(op, nodes.Check) and not isinstance(op.failure, _Unproved):
             return ()
         return super().rewrite(op)

@@ -18,7 +18,7 @@ from volte.analysis.lanes import lane_stride
 from volte.codegen.text import Code, Module, Value, element_name, literal, sequence, word
 from volte.ir.facts import Facts
 from volte.ir.index import Atom, Index
-from volte.ir.nodes import Op, Region
+from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.types import Operand, open_axes, shape_of
 from volte.ir.values import Constant, Var
 
@@ -34,6 +34,8 @@ class Unit:
     rules: Mapping[type[Op], Rule]
     facts: Facts
     buffers: Buffers
+    callees: Mapping[Subroutine, str]
+    """The symbol of each subroutine of the program."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from volte.analysis.accesses import guard_facts
 from volte.analysis.buffers import Buffers
-from volte.codegen import control, elements, memory, scalars, stacks, tasks
+from volte.codegen import calls, control, elements, memory, scalars, stacks, tasks
 from volte.codegen.emitter import Emitter, Rule, Unit
 from volte.codegen.kernel import Kernel, Target
 from volte.codegen.text import CONTEXT, Module, Value, word
 from volte.ir import nodes
-from volte.ir.nodes import Function, Op
+from volte.ir.nodes import Function, Op, Subroutine
+from volte.ir.programs import is_recursive, subroutines
 from volte.ir.types import Operand, RecordType, as_var, is_array, shape_of
 from volte.ir.values import BOOL, Var
 from volte.ir.verifier import MalformedIR
@@ -29,6 +30,9 @@ RULES: dict[type[Op], Rule] = {
     nodes.Release: memory.emit_release,
     nodes.Loop: tasks.emit_loop,
     nodes.Branch: control.emit_branch,
+    nodes.Call: calls.emit_call,
+    nodes.Foreign: calls.emit_foreign,
+    nodes.Print: calls.emit_foreign,
     nodes.NewStack: stacks.emit_new_stack,
     nodes.Push: stacks.emit_push,
     nodes.Pop: stacks.emit_pop,
@@ -40,12 +44,13 @@ PARAMETERS, OUTPUTS = Value("ptr", 1, "%parameters"), Value("ptr", 1, "%outputs"
 
 def generate(function: Function, target: Target) -> Kernel:
     body = function.body
-    if any(isinstance(value.type, RecordType) for value in (*body.parameters, *body.results)):
+    callees = {callee: f"call.{k}.{_hint(callee.name)}" for k, callee in enumerate(subroutines(body))}
+    is_nested = any(isinstance(value.type, RecordType) for value in (*body.parameters, *body.results))
+    if is_nested or any(callee.is_nested for callee in callees):
         raise MalformedIR("code generation needs a flat signature")
-    # The user's name is only a hint to readers: it never becomes LLVM syntax.
-    symbol = "kernel." + re.sub(r"[^A-Za-z0-9_]", "_", function.name)[:80]
-    module = Module(target)
-    emitter = Emitter(Unit(module, symbol, RULES, guard_facts(function), Buffers(function)))
+    symbol, module = f"kernel.{_hint(function.name)}", Module(target)
+    _define_subroutines(module, callees)
+    emitter = _emitter(module, symbol, function, callees)
     _load_parameters(emitter, body.parameters)
     emitter.run(body)
     outputs = [value for result in body.results for value in _output_slots(emitter, result)]
@@ -53,7 +58,33 @@ def generate(function: Function, target: Target) -> Kernel:
     for slot, value in enumerate(outputs):
         emitter.code.line(f"store {value}, {emitter.code.offset(OUTPUTS, 'i64', word(slot))}")
     module.globals[symbol] = emitter.code.finish(f"i32 @{symbol}({CONTEXT}, {PARAMETERS}, {OUTPUTS})")
-    return Kernel(symbol, module.text(), tuple(module.sites))
+    ops = (op for region in (body, *(callee.body for callee in callees)) for op in region.walk())
+    foreign = tuple(op.function for op in ops if isinstance(op, nodes.Foreign))
+    return Kernel(symbol, module.text(), tuple(module.sites), foreign)
+
+
+def _hint(name: str) -> str:
+    """The user's name is only a hint to readers: it never becomes LLVM syntax."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)[:80]
+
+
+def _emitter(module: Module, symbol: str, function: Function, callees: Mapping[Subroutine, str]) -> Emitter:
+    return Emitter(Unit(module, symbol, RULES, guard_facts(function), Buffers(function), callees))
+
+
+def _define_subroutines(module: Module, callees: Mapping[Subroutine, str]) -> None:
+    for callee, symbol in callees.items():
+        emitter = _emitter(module, symbol, callee.function, callees)
+        heading = calls.enter(emitter, callee, is_recursive(callee))
+        emitter.run(callee.body)
+        calls.leave(emitter, callee)
+        module.globals[symbol] = emitter.code.finish(heading)
+    if callees:
+        # Otherwise LLVM may move a callee's loads into its callers, where their alias tags would be wrong.
+        listed = ", ".join(f"ptr @{symbol}" for symbol in callees.values())
+        module.globals["llvm.compiler.used"] = (
+            f'@llvm.compiler.used = appending global [{len(callees)} x ptr] [{listed}], section "llvm.metadata"'
+        )
 
 
 def _load_parameters(emitter: Emitter, parameters: Sequence[Var]) -> None:

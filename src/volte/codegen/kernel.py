@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from volte.errors import MOST_REPORTED_VALUES as MOST_REPORTED_VALUES
 from volte.errors import Failure, Location
 
 FAILED = 1
@@ -19,7 +20,8 @@ FAILED = 1
 GUARD_FAILED = 2
 """The arguments do not suit this variant. Nothing has been allocated or written."""
 
-MOST_REPORTED_VALUES = 16
+STACK_FLOOR_SLOT = 1
+"""The word of the context that holds what `volte_find_stack_floor` gave, or zero."""
 
 RUNTIME_DECLARATIONS = """
 ; A block of at least this many bytes, aligned to 64, or null with a MemoryError recorded.
@@ -61,3 +63,5 @@ class Kernel:
     llvm: str
     """A whole module, with no target triple or data layout."""
     sites: tuple[FailureSite, ...]
+    foreign: tuple[object, ...] = ()
+    """The `ctypes` functions that the code calls by address. They must outlive it, and tie it to this process."""

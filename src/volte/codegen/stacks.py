@@ -6,11 +6,13 @@ from volte.codegen.emitter import Emitter
 from volte.codegen.memory import allocated, detached
 from volte.codegen.text import Code, Value, Variable, element_name, word
 from volte.ir import nodes
-from volte.ir.types import ArrayType, StackType, Type, as_var, is_array
+from volte.ir.types import TAPE, ArrayType, StackType, Type, as_var, is_array
 from volte.ir.values import Scalar
 
 STACK = "{ptr, i64, i64}"
 FIRST_CAPACITY = 32
+FIRST_TAPE_CAPACITY = 16
+"""In words. There is a tape for every call that a gradient goes through."""
 
 
 def type_name(type: Type) -> str:
@@ -18,6 +20,12 @@ def type_name(type: Type) -> str:
         return element_name(type)
     assert isinstance(type, ArrayType | StackType), "code generation needs a flat signature"
     return STACK if isinstance(type, StackType) else "ptr"
+
+
+def _units(stack: Type, item: Type) -> tuple[str, int, int]:
+    """What the stack's length counts, the bytes in one of those, and how many the item takes."""
+    size = item.bits // 8 if isinstance(item, Scalar) else 8 if isinstance(item, ArrayType) else 24
+    return ("i64", 8, max(size // 8, 1)) if stack is TAPE else (type_name(item), size, 1)
 
 
 def _fields(code: Code, stack: Value) -> list[Value]:
@@ -42,23 +50,22 @@ def emit_push(emitter: Emitter, op: nodes.Push) -> None:
     item = detached(emitter, as_var(pushed)) if is_array(pushed) else emitter.operand(pushed)
     old, length, room = _fields(code, emitter.operand(stack))
     block, capacity = Variable(code, old), Variable(code, room)
-    with code.when(code.binary("icmp eq", length, room), rarely=True):
-        capacity.set(code.intrinsic("umax", code.binary("shl", room, 1), word(FIRST_CAPACITY)))
-        item_bytes = (
-            pushed.type.bits // 8 if isinstance(pushed.type, Scalar) else 8 if is_array(pushed) else 24
-        )
-        block.set(allocated(code, "volte_resize", old, code.binary("mul", capacity.get(), item_bytes)))
+    unit, unit_bytes, units = _units(stack.type, pushed.type)
+    longer = code.binary("add", length, units)
+    with code.when(code.binary("icmp ugt", longer, room), rarely=True):
+        first = FIRST_TAPE_CAPACITY if stack.type is TAPE else FIRST_CAPACITY
+        capacity.set(code.intrinsic("umax", code.binary("shl", room, 1), word(first)))
+        block.set(allocated(code, "volte_resize", old, code.binary("mul", capacity.get(), unit_bytes)))
     tag = emitter.unit.module.alias_tag(STACK)
-    code.line(f"store {item}, {code.offset(block.get(), item.element, length)}{tag}")
-    emitter.values[op.result] = _stack(code, block.get(), code.binary("add", length, 1), capacity.get())
+    code.line(f"store {item}, {code.offset(block.get(), unit, length)}{tag}")
+    emitter.values[op.result] = _stack(code, block.get(), longer, capacity.get())
 
 
 def emit_pop(emitter: Emitter, op: nodes.Pop) -> None:
     code, (rest, item) = emitter.code, op.results
     block, length, capacity = _fields(code, emitter.operand(op.operands[0]))
-    last, element = code.binary("sub", length, 1), type_name(item.type)
+    unit, _, units = _units(op.operands[0].type, item.type)
+    last, element = code.binary("sub", length, units), type_name(item.type)
     tag = emitter.unit.module.alias_tag(STACK)
-    emitter.values[item] = code.assign(
-        element, 1, f"load {element}, {code.offset(block, element, last)}{tag}"
-    )
+    emitter.values[item] = code.assign(element, 1, f"load {element}, {code.offset(block, unit, last)}{tag}")
     emitter.values[rest] = _stack(code, block, last, capacity)

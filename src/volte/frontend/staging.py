@@ -29,6 +29,7 @@ from volte.frontend.values import (
     type_of,
     usable,
 )
+from volte.ir.grouping import group
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_var, fresh, is_array
@@ -150,4 +151,4 @@ def stage(
         context.stagings -= 1
         context.outside_parallel = parallel
         context.undone.update(path.before)
-    return simplify_region(path.scope.close(operands), builder.facts), tree
+    return simplify_region(group(path.scope.close(operands)), builder.facts), tree

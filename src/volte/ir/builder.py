@@ -50,6 +50,29 @@ def _is_trivial(side: Region) -> bool:
     return sum(costs) <= 4
 
 
+def declared_results(callee: nodes.Subroutine, arguments: Sequence[Operand]) -> list[Var]:
+    """New variables for the leaves that a call gives, with their sizes in the caller's terms."""
+    values: dict[Var, Operand] = {}
+
+    def bind(var: Var, value: Operand) -> None:
+        values[var] = value
+        values.update(zip(var.sizes, (shape_of(value)[axis] for axis in open_axes(var)), strict=True))
+
+    for parameter, argument in zip(callee.parameters, arguments, strict=True):
+        bind(parameter, argument)
+    results = []
+    for k, var in enumerate(callee.results):
+        if k in callee.in_place:
+            results.append(Var(arguments[callee.in_place[k]].type))
+        elif isinstance(var.type, ArrayType):
+            shape = tuple(size.substitute(values) for size in var.type.shape)
+            results.append(fresh(ArrayType(var.type.element, shape), open_axes(var)))
+        else:
+            results.append(Var(var.type, var.interval))
+        bind(var, use(results[-1]))
+    return results
+
+
 class Scope:
     """A region under construction."""
 
@@ -350,6 +373,11 @@ class Builder:
 
     def threads(self) -> Index:
         return Index.of(self.emit(nodes.Threads((), (Var(INT64, (1, SIZE_RANGE[1])),))).result)
+
+    def call(self, callee: nodes.Subroutine, arguments: Sequence[Operand]) -> tuple[Operand, ...]:
+        """The callee's leaves must not be nested."""
+        results = declared_results(callee, arguments)
+        return tuple(map(use, self.emit(nodes.Call(callee, arguments, results)).results))
 
     # Stacks and records
 

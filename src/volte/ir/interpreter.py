@@ -6,6 +6,7 @@ writes are errors, and new arrays are filled with values that stand out.
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from volte.ir.nodes import Function, Op, Region
 from volte.ir.types import Operand, as_var, element_of, open_axes
 from volte.ir.values import INT64_RANGE, Var
 from volte.ir.verifier import MalformedIR
+
+_KEEPSAKES: list[Any] = []
 
 
 def interpret(function: Function, arguments: Sequence[Any]) -> list[Any]:
@@ -80,6 +83,11 @@ class _Interpreter:
                 return self._loop(op, operands[0], operands[1:])
             case nodes.Branch():
                 return self.region(op.regions[0 if operands[0] else 1])
+            case nodes.Call():
+                body = op.callee.body
+                return _Interpreter(body.parameters).region(body, operands)
+            case nodes.Foreign():
+                return self._foreign(op)
             case nodes.NewStack():
                 return ((),)
             case nodes.Push() | nodes.Pack():
@@ -100,6 +108,30 @@ class _Interpreter:
                     del self._values[var]
                 return ()
         raise NotImplementedError(type(op).__name__)
+
+    def _foreign(self, op: nodes.Foreign) -> list[Any]:
+        written = {old for _, old in op.handovers}
+        arrays = {var: self._value(var) for _, var in op.arguments if var}
+        arrays = {
+            var: np.array(array, order="C", copy=var in written or None) for var, array in arrays.items()
+        }
+        arguments: list[Any] = []
+        if op.keepsake:
+            _KEEPSAKES.append(ctypes.create_string_buffer(op.keepsake))
+            arguments.append(ctypes.c_void_p(ctypes.addressof(_KEEPSAKES[-1])))
+        for operand, var in op.arguments:
+            value = self._value(operand).item()
+            if var is None:
+                arguments.append(np.ctypeslib.as_ctypes_type(element_of(operand).dtype)(value))
+            else:
+                arguments.append(ctypes.c_void_p(arrays[var].ctypes.data + value * arrays[var].itemsize))
+        dtype = element_of(op.returned).dtype if op.returned else np.dtype(np.intc)
+        prototype = ctypes.CFUNCTYPE(np.ctypeslib.as_ctypes_type(dtype), *map(type, arguments))
+        returned = dtype.type(ctypes.cast(op.function, prototype)(*arguments))
+        if op.failure and returned:
+            raise op.failure.exception((), op.location)
+        results = {new: arrays[old] for new, old in op.handovers}
+        return [returned if var is op.returned else results.get(var, ()) for var in op.results]
 
     def _points(self, op: nodes.Parallel, extents: list[Any]) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
         if any(extent < 0 for extent in extents):

@@ -9,7 +9,8 @@ Invariants, which `verifier.py` checks where it can:
 - A region sees what is defined before it in the regions around it. Ops never change once made.
 - Reads and writes are in bounds, because a `Check` or a branch before them says so. So a pass may move
   one later or further in, but earlier or further out only with a proof.
-- `Check` is the only effect, and stays until it is proved. Everything else may go when it is unused.
+- A `Check` stays until it is proved. An op that `has_effect` happens exactly once, in its turn, and no check
+  moves past it. Whatever cannot fail may go when it is unused.
 - There are no layout ops. A slice, transpose, reshape, broadcast or gather is a `Map` that only reads,
   and a write to one is a `Scatter`; the index algebra says all that a pass needs to know about them.
 """
@@ -17,8 +18,8 @@ Invariants, which `verifier.py` checks where it can:
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,8 +27,8 @@ import numpy as np
 
 from volte.errors import Failure, GuardFailed, Location
 from volte.ir.index import Index
-from volte.ir.types import Operand, Shape, as_index, as_indices, as_var, variables_of
-from volte.ir.values import TRUE, Var
+from volte.ir.types import Operand, Shape, StackType, as_index, as_indices, as_var, is_array, variables_of
+from volte.ir.values import TRUE, Scalar, Var
 
 FOREVER = Index(2**63 - 1)
 """The count of a `while` loop."""
@@ -61,6 +62,37 @@ class Region:
 class Function:
     name: str
     body: Region
+    given: tuple[int, ...] = ()
+    """For a subroutine, the positions of the parameters whose memory it may write or use up."""
+
+
+@dataclass(eq=False)
+class Subroutine:
+    """What a `Call` calls. All but the body is known first, so the body may call the subroutine itself."""
+
+    name: str
+    parameters: tuple[Var, ...]
+    results: tuple[Var, ...]
+    """With `parameters`, the declared leaves. The sizes of each may mention those before it."""
+    in_place: Mapping[int, int]
+    """For each result that is an array parameter after the writes to it, the position of that parameter."""
+    has_effect: bool
+    can_fail: bool
+    is_nested: bool = False
+    """Whether the body and the calls still hold the leaves in records."""
+    body: Region = field(init=False, repr=False)
+    """It has no free variables. It is set once."""
+    derived: dict[Hashable, Any] = field(init=False, repr=False, default_factory=dict)
+    """What transforms have made of it, so that they make each thing once, and end on recursion."""
+
+    def but(self, **changes: Any) -> Subroutine:
+        """One that is declared alike, and has no body yet."""
+        return replace(self, **changes)
+
+    @property
+    def function(self) -> Function:
+        stacks = (k for k, var in enumerate(self.parameters) if isinstance(var.type, StackType))
+        return Function(self.name, self.body, (*self.in_place.values(), *stacks))
 
 
 class Op:
@@ -74,9 +106,17 @@ class Op:
         self.regions = tuple(regions)
         self.uses: frozenset[Var] = variables_of(operands).union(*(region.free for region in regions))
         """Every variable from outside that the op or its regions mention."""
-        self.can_fail: bool = isinstance(self, Check) or any(op.can_fail for r in regions for op in r.ops)
+        self.has_effect: bool = self._has_own_effect() or any(op.has_effect for r in regions for op in r.ops)
+        """Whether it prints, draws random numbers or calls C. If so, it `can_fail` too."""
+        self.can_fail: bool = self._fails_itself() or any(op.can_fail for r in regions for op in r.ops)
         for result in results:
             result.definition = self
+
+    def _has_own_effect(self) -> bool:
+        return False
+
+    def _fails_itself(self) -> bool:
+        return isinstance(self, Check) or self._has_own_effect()
 
     def replace(
         self,
@@ -302,6 +342,84 @@ class Branch(Op):
     @property
     def condition(self) -> Operand:
         return self.operands[0]
+
+
+class Invocation(Op):
+    """An op that runs code from elsewhere. Once tokens are threaded, one with effects takes and gives one first."""
+
+    @property
+    def handovers(self) -> list[tuple[Var, Var]]:
+        """Each result that is an operand after writes in place, with that operand."""
+        raise NotImplementedError
+
+
+class Call(Invocation):
+    """`(*arguments)`: the results of a subroutine."""
+
+    def __init__(self, callee: Subroutine, operands: Sequence[Operand], results: Sequence[Var]) -> None:
+        self.callee = callee
+        super().__init__(operands, results)
+
+    def _has_own_effect(self) -> bool:
+        return self.callee.has_effect
+
+    def _fails_itself(self) -> bool:
+        return self.callee.can_fail or self.callee.has_effect
+
+    @property
+    def handovers(self) -> list[tuple[Var, Var]]:
+        return [(self.results[k], as_var(self.operands[j])) for k, j in self.callee.in_place.items()]
+
+
+class Foreign(Invocation):
+    """`(*arrays, *values)`: calls a C function. Gives the arrays that it may write, and then what it returns.
+
+    Each value is an argument, unless `pointers` names one of the arrays for it: then the argument is the
+    address of the element with that number. The arrays that may be written come first.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        pointers: Sequence[int | None],
+        operands: Sequence[Operand],
+        results: Sequence[Var],
+        failure: Failure | None = None,
+        keepsake: int = 0,
+    ) -> None:
+        super().__init__(operands, results)
+        self.function = function
+        """A `ctypes` function, of which only the address counts."""
+        self.pointers = tuple(pointers)
+        self.failure = failure
+        """If present, the function returns a C `int`, and this is raised unless that is zero."""
+        self.keepsake = keepsake
+        """If not zero, a further first argument points to this many new bytes, which last until the kernel ends."""
+
+    def _has_own_effect(self) -> bool:
+        return True
+
+    @property
+    def arguments(self) -> list[tuple[Operand, Var | None]]:
+        """Each value, with the array that it points into."""
+        arrays = [as_var(operand) for operand in self.operands if is_array(operand)]
+        values = [operand for operand in self.operands if isinstance(operand.type, Scalar)]
+        return [
+            (value, None if k is None else arrays[k]) for value, k in zip(values, self.pointers, strict=True)
+        ]
+
+    @property
+    def returned(self) -> Var | None:
+        return next((var for var in self.results if isinstance(var.type, Scalar)), None)
+
+    @property
+    def handovers(self) -> list[tuple[Var, Var]]:
+        arrays = map(as_var, filter(is_array, self.operands))
+        return list(zip(filter(is_array, self.results), arrays, strict=False))
+
+
+class Print(Foreign):
+    """A foreign call that gives nothing, and changes nothing that the program can see."""
 
 
 class NewStack(Op):

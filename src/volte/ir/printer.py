@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from volte.ir import nodes
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.types import ArrayType, Operand, RecordType, StackType, Type
+from volte.ir.programs import subroutines
+from volte.ir.types import ArrayType, Operand, RecordType, StackType, TapeType, TokenType, Type
 from volte.ir.values import Var
 
 
 def text(code: Function | Region) -> str:
+    """With all that it calls."""
     name, region = (code.name, code.body) if isinstance(code, Function) else ("region", code)
-    printer = _Printer()
-    heading = f"function {name}({printer.declare(region.parameters)})"
+    callees = {callee: f"{callee.name}.{k}" for k, callee in enumerate(subroutines(region))}
+    definitions = {f"function {name}": region} | {
+        f"subroutine {name}": sub.body for sub, name in callees.items()
+    }
+    return "\n".join(_definition(*entry, callees) for entry in definitions.items())
+
+
+def _definition(title: str, region: Region, callees: Mapping[nodes.Subroutine, str]) -> str:
+    printer = _Printer(callees)
+    heading = f"{title}({printer.declare(region.parameters)})"
     return "\n".join((heading, *printer.region(region, "  "))) + "\n"
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, callees: Mapping[nodes.Subroutine, str]) -> None:
+        self._callees = callees
         self._names: dict[Var, str] = {}
 
     def name(self, var: Var) -> str:
@@ -37,6 +48,10 @@ class _Printer:
         match type:
             case ArrayType():
                 return f"{type.element}[{self.operands(type.shape)}]"
+            case TapeType():
+                return "tape"
+            case TokenType():
+                return "token"
             case StackType():
                 return f"stack of {self.type(type.item)}"
             case RecordType():
@@ -69,6 +84,8 @@ class _Printer:
                 return f"update {self.name(op.array)}[{self.operands(op.indices)}] = {self.operand(op.value)}"
             case nodes.Table():
                 return "table " + " ".join(repr(op.values).split())
+            case nodes.Call():
+                return f"call {self._callees[op.callee]} {self.operands(op.operands)}".rstrip()
             case nodes.Parallel():
                 space = ", ".join(f"{self.name(var)} < {self.operand(extent)}" for var, extent in op.space)
                 return f"{self.parallel(op)} {space}".rstrip()

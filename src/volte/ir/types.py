@@ -31,6 +31,19 @@ class StackType:
 
 
 @dataclass(frozen=True, slots=True)
+class TapeType(StackType):
+    """A stack of items of any types, each of which its `Pop` states. So a tape can hold tapes like itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenType(StackType):
+    """What orders effects. It holds nothing, but like a stack it is never copied or used twice."""
+
+
+TAPE, TOKEN = TapeType(None), TokenType(None)
+
+
+@dataclass(frozen=True, slots=True)
 class RecordType:
     """A node of an argument or result tree. It exists only at a function's boundary."""
 

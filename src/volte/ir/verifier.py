@@ -8,8 +8,19 @@ from volte.ir import nodes
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.printer import text
+from volte.ir.programs import subroutines
 from volte.ir.table import OPERATIONS, REDUCTIONS
-from volte.ir.types import ArrayType, Operand, StackType, Type, element_of, is_array, shape_of, variables_of
+from volte.ir.types import (
+    TAPE,
+    ArrayType,
+    Operand,
+    StackType,
+    Type,
+    element_of,
+    is_array,
+    shape_of,
+    variables_of,
+)
 from volte.ir.values import BOOL, INT64, Scalar, Var
 
 
@@ -21,6 +32,9 @@ def verify(function: Function, culprit: str) -> None:
     """`culprit` names whatever made the function."""
     try:
         _Verifier().region(function.body, set())
+        for callee in subroutines(function.body):
+            _Verifier().region(callee.body, set())
+            _check_definition(callee)
     except MalformedIR as error:
         raise MalformedIR(f"after {culprit}: {error}\n{text(function)}") from None
 
@@ -39,6 +53,16 @@ def _agree(left: Type, right: Type) -> bool:
 
 def _all_agree(left: Sequence[Operand], right: Sequence[Operand]) -> bool:
     return len(left) == len(right) and all(_agree(a.type, b.type) for a, b in zip(left, right, strict=False))
+
+
+def _check_definition(callee: nodes.Subroutine) -> None:
+    body = callee.body
+    _require(callee.has_effect or not any(op.has_effect for op in body.ops), "an effect is hidden")
+    _require(callee.is_nested or _fits(callee, body.parameters, body.results), "a body breaks its signature")
+
+
+def _fits(callee: nodes.Subroutine, parameters: Sequence[Operand], results: Sequence[Operand]) -> bool:
+    return _all_agree(callee.parameters, parameters) and _all_agree(callee.results, results)
 
 
 class _Verifier:
@@ -81,7 +105,7 @@ class _Verifier:
             _require(operand.variables <= self._visible, "an operand is out of scope")
             _require(isinstance(operand, Index) == (operand.type is INT64), "an int64 is not an Index")
             if isinstance(operand, Var) and isinstance(operand.type, StackType):
-                _require(operand not in consumed, "a stack is used twice")
+                _require(operand not in consumed, "a stack or a token is used twice")
                 consumed.add(operand)
 
 
@@ -108,7 +132,10 @@ def _check_types(op: Op) -> None:
             _require(
                 all(_all_agree(op.results, region.results) for region in op.regions), "the sides disagree"
             )
-        case nodes.Push() | nodes.Pop():
+        case nodes.Call():
+            fits = op.callee.is_nested or _fits(op.callee, op.operands, op.results)
+            _require(fits, "a call breaks its signature")
+        case nodes.Push() | nodes.Pop() if op.operands[0].type is not TAPE:
             stack, item = op.operands[0].type, op.operands[1] if isinstance(op, nodes.Push) else op.results[1]
             _require(stack == StackType(None if is_array(item) else item.type), "wrong item for the stack")  # type: ignore[arg-type]
         case nodes.Commit():

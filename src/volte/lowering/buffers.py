@@ -20,7 +20,7 @@ from collections.abc import Collection, Sequence
 from volte.analysis.accesses import in_memory
 from volte.ir import nodes
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.types import Operand, StackType, as_var
+from volte.ir.types import Operand, StackType, as_var, is_array, variables_of
 from volte.ir.values import Scalar, Var
 
 
@@ -33,7 +33,7 @@ def place_buffers(function: Function) -> Function:
         tuple(op for op in body.ops if op not in commits),
         body.results + tuple(op.operands[1] for op in commits),
     )
-    placed = _place(joined, [op.array for op in commits])
+    placed = _place(joined, [*(op.array for op in commits), *(body.parameters[k] for k in function.given)])
     results, values = placed.results[: len(body.results)], placed.results[len(body.results) :]
     ending = tuple(op.replace((op.array, value)) for op, value in zip(commits, values, strict=True))
     return Function(function.name, Region(placed.parameters, placed.ops + ending, results))
@@ -60,6 +60,8 @@ def _place(region: Region, given: Collection[Var]) -> Region:
     ) -> list[Operand]:
         result = list(operands)
         needed_within = frozenset().union(*(inner.free for inner in op.regions)) if op else frozenset()
+        if isinstance(op, nodes.Invocation):
+            needed_within = variables_of(operand for k, operand in enumerate(operands) if k not in taken)
         for k in taken:
             var = as_var(result[k])
             if var in owned and last_use[var] == position and var not in needed_within:
@@ -97,4 +99,6 @@ def _taken_positions(op: Op) -> list[int]:
         return [0]
     if isinstance(op, nodes.Loop | nodes.Push):
         return [k for k, operand in enumerate(op.operands) if not isinstance(operand.type, Scalar)]
-    return []
+    if isinstance(op, nodes.Call):
+        return list(op.callee.function.given)
+    return list(range(sum(map(is_array, op.results)))) if isinstance(op, nodes.Foreign) else []

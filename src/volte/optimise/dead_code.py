@@ -1,4 +1,4 @@
-"""Removes what no result and no check depends on, down to single carries and results of ops.
+"""Removes what no result, check or effect depends on, down to single carries and results of ops.
 
     %a, %b = loop carrying %x, %y ... yield %x', %y'         %a = loop carrying %x ... yield %x'
     yield %a                                                 yield %a
@@ -39,7 +39,7 @@ class _Liveness:
     def _survey(self, region: Region, parent: Op | None, roots: list[Var | Op]) -> None:
         for op in region.ops:
             self._needs[op] = _variables(_always_needed(op)) + ([parent] if parent else [])
-            if isinstance(op, nodes.Check | nodes.Commit):
+            if isinstance(op, nodes.Commit) or (op.can_fail and not op.regions):
                 roots.append(op)
             for k, result in enumerate(op.results):
                 needs: list[Var | Op] = [op]

@@ -105,6 +105,10 @@ class _Survey:
             return False
         if op.can_fail and not any(_meets_every_element(op, site) for site in sites):
             return False
+        if op.can_fail and any(
+            other.has_effect for site in sites for other in self._ops[position : site.host]
+        ):
+            return False
         if any(self._is_overwritten(array, position, site) for array in op.uses for site in sites):
             return False
         repeats = sum(_repeats(op, site) for site in sites)

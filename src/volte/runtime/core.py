@@ -18,16 +18,28 @@ import numpy as np
 from volte.runtime import toolchain
 from volte.runtime.cache import folder, versions
 from volte.runtime.dialect import Record, Words, inline
-from volte.runtime.native import allocator, context, cpython, entry, heap, libc, matching, pool, results
+from volte.runtime.native import (
+    allocator,
+    context,
+    cpython,
+    entry,
+    heap,
+    libc,
+    matching,
+    pool,
+    results,
+    stack,
+)
 from volte.runtime.threads import publish_threads
 from volte.signature import MISSING
 
-STANDALONE_MODULES = (libc, heap, context, allocator, pool)
+STANDALONE_MODULES = (libc, heap, context, allocator, pool, stack)
 """All that a kernel needs, and none of it needs Python."""
 ENTRY_MODULES = (matching, results, entry)
 
 KERNEL_SERVICES = tuple(
-    f"volte_{name}" for name in ("allocate", "resize", "release", "fail", "threads", "parallel")
+    f"volte_{name}"
+    for name in ("allocate", "resize", "release", "fail", "threads", "parallel", "find_stack_floor")
 )
 _ARRAY_ALLOCATOR = tuple(f"volte_array_{name}" for name in ("malloc", "calloc", "realloc", "free"))
 _ENTRIES = ("volte_call", "volte_try_variants", "volte_run", "volte_recover_after_fork")

@@ -17,6 +17,7 @@ class LoadedKernel:
     address: int
     library: toolchain.Library
     """The code is unloaded when this is dropped."""
+    foreign: tuple[object, ...] = ()
 
 
 def object_code(kernel: Kernel) -> bytes:
@@ -31,7 +32,7 @@ def object_code(kernel: Kernel) -> bytes:
 def load(kernel: Kernel, code: bytes) -> LoadedKernel:
     """Raises `RuntimeError` if the code uses a symbol that does not exist."""
     library = toolchain.link(code, core().services, [kernel.symbol])
-    return LoadedKernel(library[kernel.symbol], library)
+    return LoadedKernel(library[kernel.symbol], library, kernel.foreign)
 
 
 def listing(kernel: Kernel) -> tuple[str, str]:

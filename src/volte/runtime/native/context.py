@@ -23,9 +23,11 @@ OUT_OF_MEMORY = 2
 
 class Context(Record):
     call: Call
+    stack_floor: int
+    """Recursion stops at this address; zero until it is needed. Generated code reads it as `STACK_FLOOR_SLOT`."""
     spare_bytes: int
     spares: Words = inline(SPARE_CLASSES * WORD)
-    padding: Words = inline(10 * WORD)
+    padding: Words = inline(9 * WORD)
     """Up to whole cache lines, since the contexts of a team lie side by side."""
 
 

@@ -122,6 +122,13 @@ def test_creation(case):
         as_strided(a, (2, 9)),
     ),
     lambda z, v: (as_strided(z, (3, 2), (32, 0), writeable=False), np.meshgrid(v, v, copy=False)),
+    lambda long, rising, k: (
+        np.split(long, np.cumsum(k)),
+        np.array_split(long, k[2]),
+        np.split(long, len(long) // 5),
+    ),
+    lambda a, n: written(lambda m: np.split(m, n, 1)[1].fill(0), a),
+    lambda a, n: (lambda first, second, third: first + second * third)(*np.split(a, n, 1)),
 )
 def test_views(case):
     check(case)
@@ -282,6 +289,10 @@ def test_diagonals(case):
     lambda cube: (
         np.apply_along_axis(np.sum, 1, cube),
         np.apply_along_axis(lambda r, s: r[:2] * s, 0, cube, 2),
+    ),
+    lambda single, even: (
+        np.vectorize(lambda s, t: max(s, t))(single, even),
+        np.vectorize(abs, [int])(even * 3),
     ),
 )
 def test_selection(case):

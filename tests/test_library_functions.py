@@ -8,6 +8,7 @@ from library_cases import COMPILER, check, check_raises, table
 from numpy.polynomial import chebyshev, legendre, polynomial
 from support import agrees
 
+import volte.library  # noqa: F401  (importing it fills the registry)
 from volte.frontend import registry, ufuncs
 
 UFUNCS = sorted(
@@ -234,6 +235,7 @@ def test_sampled_functions(case):
     lambda v, k: (np.polyadd(v, k[:3]), np.polysub(k[:3], v), np.polymul(k[1:], v)),
     lambda v, k, n: (np.vander(v, n), np.vander(k, increasing=True), np.vander(v, 0)),
     lambda n: (legendre.leggauss(n), chebyshev.chebgauss(4)),
+    lambda k, v: np.poly1d(k[1:])(v),
 )
 def test_polynomials(case):
     check(case)

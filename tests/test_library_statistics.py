@@ -71,7 +71,17 @@ def added_at(ufunc, target, *operands):
         point.sum(0),
         point.max(),
     ),
-    lambda zz: (zz.sum(0), zz.prod(), zz.mean(1), zz.var(), zz.std(0), zz.cumsum(1), zz.max(), zz.any()),
+    lambda zz: (
+        zz.sum(0),
+        zz.prod(),
+        zz.mean(1),
+        zz.var(),
+        zz.std(0),
+        zz.cumsum(1),
+        zz.max(),
+        zz.argmin(1),
+        zz.any(),
+    ),
     lambda a, ties, odd: (
         a.argmax(),
         a.argmin(0),

@@ -26,6 +26,8 @@ with a `CompileError`, as are the few combinations that cannot be compiled. `too
 ## Where NumPy leaves room
 - Every sort is stable, whatever `kind` says. `partition` gives a valid arrangement, which may not be NumPy's.
 - A reduction's `out=` must have the result's dtype. `order="K"` and `"A"` are refused where they would decide values.
+- `strides` and `as_strided` need a contiguous array, and the view must stay inside it. Strides that NumPy calls
+  arbitrary (of an axis of length one, or of an empty array) may differ.
 - With `exact=True`, float `sum`, `mean`, `var` and `std` add in the order that NumPy uses for a C-contiguous array
   of the result's dtype, and so give its bits. Inside a derivative, an inverse or `vmap`, they add from first to last.
 """

@@ -59,6 +59,8 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    if core.dtype_of(f).kind == "b":
+        raise TypeError("numpy boolean subtract, the `-` operator, is not supported")
     f = np.asarray(f, inexact_type(f))
     axes, order = core.axes(axis, f.ndim), core.static(edge_order, "`edge_order`")
     is_shared = len(varargs) == 0 or (len(varargs) == 1 and np.ndim(varargs[0]) == 0)
@@ -197,13 +199,15 @@ def _sliding_sums(signal: Any, kernel: Any, mode: Any, is_mirrored: Any) -> Any:
 
         return core.fold("add", (count,), product)
 
-    def entry(i: Any) -> Any:
-        start = i - before
-        if start < 0:
-            return total(start, -start, max(width + start, 0))
-        return total(start, 0, width) if start <= size - width else total(start, 0, max(size - start, 0))
-
-    return core.build((length,), entry)
+    if mode == "valid":
+        return core.build((length,), lambda i: total(i, 0, width))
+    # The middle is a loop of its own, so that it can run in vectors however short the kernel is.
+    sums, whole = core.empty((length,), dtype), size - width + 1
+    end = before + whole
+    core.scatter(sums, (before,), lambda i: ((i,), total(i - before, before - i, width - before + i)))
+    core.scatter(sums, (whole,), lambda i: ((before + i,), total(i, 0, width)))
+    core.scatter(sums, (length - end,), lambda i: ((end + i,), total(whole + i, 0, width - 1 - i)))
+    return sums
 
 
 def _sequences(a: Any, v: Any, mode: Any) -> Any:

@@ -10,7 +10,7 @@ from volte.frontend import control, numbers, registry
 from volte.frontend.context import Context
 from volte.frontend.registry import Implementation
 from volte.frontend.values import Value, number
-from volte.ir.index import Index
+from volte.ir.index import ZERO, Index
 from volte.ir.types import Operand
 from volte.ir.values import TRUE
 from volte.library import core
@@ -84,6 +84,16 @@ def quotient(index: Any, size: Any) -> Any:
 
 def remainder(index: Any, size: Any) -> Any:
     return core.index(core.apply("remainder", index, size))
+
+
+@core.primitive
+def offset(context: Context, at: tuple[Value, ...], steps: tuple[Value, ...]) -> Value:
+    """A sum of products that is known to fit, and so needs none of Python's checks."""
+    terms = (
+        numbers.to_index(context, index) * numbers.to_index(context, step)
+        for index, step in zip(at, steps, strict=True)
+    )
+    return number(sum(terms, ZERO), weak=True)
 
 
 def doublings(count: Any) -> Any:

@@ -14,6 +14,7 @@ from volte.library.common import (
     at_least,
     deliver,
     integer_array,
+    offset,
     quotient,
     remainder,
     same_shape,
@@ -56,12 +57,17 @@ def concatenate(
     shape = core.replaced(first.shape, axis, length if is_counted else core.new_shape(length)[0])
     if is_counted and len(parts) <= MOST_FUSED_PARTS and not core.is_transformed():
         return deliver(core.build(shape, lambda *at: _joined_element(parts, axis, at, dtype)), out)
-    # Writes to windows have slices as their adjoints and their inverses.
-    joined, start = core.ordered_like(core.empty(shape, dtype), *(parts if is_counted else (first,))), 0
+    joined = _joined_by_writes(parts, axis, shape, dtype)
+    return deliver(core.ordered_like(joined, *(parts if is_counted else (first,))), out)
+
+
+def _joined_by_writes(parts: Any, axis: Any, shape: Any, dtype: Any) -> Any:
+    """Each part keeps a loop of its own. The adjoints and the inverses of the writes are slices."""
+    joined, start = core.empty(shape, dtype), 0
     for part in parts:
         core.window(joined, axis, start, part.shape[axis])[...] = part
         start += part.shape[axis]
-    return deliver(joined, out)
+    return joined
 
 
 def _require_parts(parts: Any) -> None:
@@ -203,10 +209,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = flattened(a, axis)
     if np.ndim(repeats) == 0:
         (times,) = core.new_shape(int(repeats))
-        shape = core.replaced(a.shape, axis, core.new_shape(a.shape[axis] * times)[0])
-        return core.ordered_like(
-            core.build(shape, lambda *at: core.element(a, core.replaced(at, axis, quotient(at[axis], times))))
-        )
+        return core.ordered_like(_repeated(a, core.replaced((1,) * a.ndim, axis, times), False))
     counts = np.broadcast_to(integer_array(repeats), a.shape[axis])
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
@@ -235,11 +238,35 @@ def gather(a: Any, positions: Any, axis: Any) -> Any:
 def tile(A: Any, reps: Any) -> Any:
     counts = core.new_shape(reps)
     a = np.array(A, copy=None, ndmin=len(counts))
-    counts = (1,) * (a.ndim - len(counts)) + counts
-    return core.build(
-        core.new_shape([size * count for size, count in zip(a.shape, counts, strict=True)]),
-        lambda *at: core.element(a, [remainder(at[k], a.shape[k]) for k in range(a.ndim)]),
-    )
+    return _repeated(a, (1,) * (a.ndim - len(counts)) + counts, True)
+
+
+def _is_one(size: Any) -> Any:
+    return core.is_known(size) and size == 1
+
+
+def _repeated(a: Any, counts: Any, as_a_whole: Any) -> Any:
+    """Along each axis, so many copies of the whole axis, or of each element in turn."""
+    shape = core.new_shape([size * count for size, count in zip(a.shape, counts, strict=True)])
+
+    def source(at: Any) -> Any:
+        return [
+            remainder(at[k], a.shape[k]) if as_a_whole else quotient(at[k], counts[k]) for k in range(len(at))
+        ]
+
+    if a.ndim == 0 or _is_one(a.shape[-1]) or _is_one(counts[-1]):
+        return core.build(shape, lambda *at: core.element(a, source(at)))
+
+    # Counting the copies along the last axis keeps a division out of the innermost loop.
+    def write(*point: Any) -> Any:
+        index = point[-1] if as_a_whole else point[-2]
+        place = offset(point[-2:], (last[1], 1))
+        return (*point[:-2], place), core.element(a, (*source(point[:-2]), index))
+
+    result = core.ordered_like(core.empty(shape, a.dtype), a)
+    last = (counts[-1], a.shape[-1]) if as_a_whole else (a.shape[-1], counts[-1])
+    core.scatter(result, shape[:-1] + last, write)
+    return result
 
 
 @implements(np.resize)

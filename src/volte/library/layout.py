@@ -8,7 +8,7 @@ import numpy as np
 
 from volte.frontend.registry import attribute, implements, method
 from volte.library import core
-from volte.library.common import along, as_tuple, at_least, flag, require_option, unwrapped
+from volte.library.common import along, as_tuple, at_least, flag, integer_array, require_option, unwrapped
 from volte.library.strides import repeating
 
 
@@ -107,7 +107,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
     if axis is None:
-        axis = [k for k in range(a.ndim) if a.shape[k] == 1]
+        axis = [k for k in range(a.ndim) if core.static(a.shape[k] == 1, "which axes have length one")]
     removed = core.axes(axis, a.ndim)
     for k in removed:
         core.same_size(a.shape[k], 1, "cannot select an axis to squeeze out which has size not equal to one")
@@ -209,21 +209,26 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     ary = np.asarray(ary)
     axis = core.axis(axis, ary.ndim)
     if np.ndim(indices_or_sections):
-        cuts = (None, *indices_or_sections, None)
+        if core.is_known(len(indices_or_sections)):
+            cuts: Any = (None, *indices_or_sections, None)
+        else:
+            cuts = np.concatenate(([0], integer_array(indices_or_sections), ary.shape[axis : axis + 1]))
         return [ary[along(axis, slice(cuts[k], cuts[k + 1]))] for k in range(len(cuts) - 1)]
-    count = int(core.static(indices_or_sections, "the number of sections"))
+    count = int(indices_or_sections)
     if count <= 0:
         raise ValueError("number sections must be larger than 0.")
     length, longer = divmod(ary.shape[axis], count)
-    starts = [k * length + min(k, longer) for k in range(count + 1)]
-    return [core.window(ary, axis, starts[k], starts[k + 1] - starts[k]) for k in range(count)]
+    return [
+        core.window(ary, axis, k * length + min(k, longer), length + min(k + 1, longer) - min(k, longer))
+        for k in range(count)
+    ]
 
 
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if np.ndim(indices_or_sections) == 0:
-        count = core.static(indices_or_sections, "the number of sections")
-        core.same_size(np.shape(ary)[axis] % count, 0, "array split does not result in an equal division")
+        rest = np.shape(ary)[axis] % int(indices_or_sections)
+        core.same_size(rest, 0, "array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 

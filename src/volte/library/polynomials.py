@@ -43,6 +43,17 @@ def polyval(p: Any, x: Any) -> Any:
     return _horner(_vector(p, "polyval"), unwrapped(np.asarray(x)))
 
 
+@implements(np.poly1d)
+def poly1d(c_or_r: Any) -> Any:
+    """Only for calling. Leading zeros are dropped, as NumPy drops them."""
+    coefficients = _trimmed(_vector(c_or_r, "poly1d"))
+    return lambda x: polyval(coefficients, x)
+
+
+def _trimmed(p: Any) -> Any:
+    return np.pad(p, (1, 0))[-max(len(np.trim_zeros(p, "f")), 1) :]
+
+
 def _series(c: Any, name: Any) -> Any:
     coefficients = _vector(c, name).astype(inexact_type(c))
     if not at_least(len(coefficients), 1):
@@ -143,10 +154,7 @@ def polysub(a1: Any, a2: Any) -> Any:
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    def trimmed(p: Any) -> Any:
-        return p[min(len(p) - len(np.trim_zeros(p, "f")), len(p) - 1) :]
-
-    return np.convolve(trimmed(np.atleast_1d(a1)), trimmed(np.atleast_1d(a2)))
+    return np.convolve(_trimmed(np.atleast_1d(a1)), _trimmed(np.atleast_1d(a2)))
 
 
 @implements(np.vander)

@@ -18,8 +18,8 @@ from volte.library.common import (
     integer_array,
     is_nan,
     known,
-    require_real,
     tabulate,
+    unwrapped,
 )
 from volte.library.layout import flattened, keeping
 from volte.library.pairwise import ordered_sum
@@ -105,7 +105,7 @@ def reduce(
     a = np.asarray(array)
     reduced, dtype = reduced_axes(a, axis), _reduction_type(ufunc, a.dtype, dtype)
     operator, identity = _operator(ufunc), _identity(ufunc, dtype)
-    start = identity if initial is None else core.convert(np.asarray(initial)[()], dtype)
+    start = identity if initial is None else core.convert(unwrapped(initial), dtype)
     mask = None if where is None else np.broadcast_to(np.asarray(where).astype(bool, casting="safe"), a.shape)
     if start is None and mask is not None:
         raise ValueError(f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask")
@@ -228,7 +228,6 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 def _first_extreme(operator: Any, a: Any, axis: Any, out: Any, keepdims: Any) -> Any:
     """Two reductions, which both vectorise: the extreme, and then the first place that holds it or a NaN."""
-    require_real(a, "arg" + operator[:3])
     values, position = flattened(a, axis)
     require_elements(values, (position,), operator)
 
@@ -265,11 +264,16 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
         raise TypeError("cannot accumulate on a scalar")
     axis, dtype = core.axis(axis, a.ndim), _reduction_type(ufunc, a.dtype, dtype)
     if axis < a.ndim - 1 or core.is_transformed():
-        # In place, each step is its own inverse's, and whole rows are combined at once.
-        totals = a.astype(dtype)
+        # Whole rows are combined at once. Doing that in place costs a copy, but gives steps that invert.
+        values = np.moveaxis(np.asarray(a, dtype), axis, 0)
+        totals = a.astype(dtype) if core.is_transformed() else np.empty_like(a, dtype)
         lines = np.moveaxis(totals, axis, 0)
+        if core.is_transformed():
+            values = lines
+        elif at_least(len(lines), 1):
+            lines[0] = values[0]
         for i in range(1, len(lines)):
-            lines[i] = ufunc(lines[i - 1], lines[i])
+            lines[i] = ufunc(lines[i - 1], values[i])
         return deliver(totals, out)
     totals = np.empty_like(a, dtype)
 

@@ -206,6 +206,37 @@ def extract(condition: Any, arr: Any) -> Any:
     return take(arr, flatnonzero(condition))
 
 
+def _vectorized(function: Any, otypes: Any, arguments: Any) -> Any:
+    operands = [np.asarray(argument) for argument in arguments]
+    shape = core.broadcast_shapes(*[values.shape for values in operands])
+    if otypes is None and not at_least(core.count(shape), 1):
+        raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    if otypes is None:
+        # NumPy takes the type from a call on its own scalars, and then passes Python's.
+        sample = function(*[core.element(values, (0,) * values.ndim) for values in operands])
+    if not (np.isscalar(sample) if otypes is None else len(otypes) == 1):
+        core.refuse("`vectorize` is supported for functions that return one number", "write a loop")
+    results = np.empty(shape, core.dtype_of(sample) if otypes is None else otypes[0])
+
+    def visit(*at: Any) -> None:
+        results[at] = function(*[core.stretched_element(values, shape, at).item() for values in operands])
+
+    each(shape, visit)
+    return results
+
+
+@implements(np.vectorize)
+def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    return lambda *arguments: _vectorized(pyfunc, otypes, arguments)
+
+
+@method(np.vectorize, "__call__")
+def call_vectorized(made: Any, *arguments: Any) -> Any:
+    if made.signature is not None or made.excluded:
+        core.refuse("`vectorize` with `signature` or `excluded` is not supported", "write a loop")
+    return _vectorized(made.pyfunc, made.otypes, arguments)
+
+
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
     axis = core.axis(axis, np.ndim(arr))

@@ -186,8 +186,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    if is_complex(x):
-        raise TypeError("x may not be complex")
+    if is_complex(x) or is_complex(bins):
+        raise TypeError("x and bins may not be complex")
     edges = np.asarray(bins)
     if edges.ndim != 1:
         raise ValueError("bins must have one axis")

@@ -9,6 +9,7 @@ import numpy as np
 from volte.frontend.registry import implements, method
 from volte.library import core
 from volte.library.common import (
+    at_least,
     deliver,
     flag,
     inexact_type,
@@ -175,7 +176,7 @@ def cov(
     centred = (rows - average(rows, 1, weights, keepdims=True)).astype(dtype, copy=False)
     products = centred @ np.conj(centred if weights is None else centred * weights).T
     products *= 1 / np.maximum(freedom, 0.0)
-    return products.reshape(()) if core.holds(1 - len(rows)) and len(rows) == 1 else products
+    return products if at_least(len(rows), 2) or not at_least(len(rows), 1) else products.reshape(())
 
 
 @implements(np.corrcoef)

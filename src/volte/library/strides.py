@@ -10,12 +10,10 @@ import numpy as np
 from volte.errors import CompileError
 from volte.frontend import arrays
 from volte.frontend.context import Context
-from volte.frontend.numbers import to_index
 from volte.frontend.registry import attribute, implements
-from volte.frontend.values import Array, Value, number
-from volte.ir.index import ZERO
+from volte.frontend.values import Array
 from volte.library import core
-from volte.library.common import at_least, flag
+from volte.library.common import at_least, flag, offset
 
 
 @core.primitive
@@ -59,14 +57,5 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any
     if not at_least(x.size - 1, last) and core.count(sizes) > 0:
         raise ValueError("this strided view reaches outside the array, which compiled code does not allow")
 
-    view = core.view(x.reshape(-1), sizes, lambda *at: (_offset(at, tuple(steps)),), False)
+    view = core.view(x.reshape(-1), sizes, lambda *at: (offset(at, tuple(steps)),), False)
     return repeating(view) if flag(writeable, "writeable") else view
-
-
-@core.primitive
-def _offset(context: Context, at: tuple[Value, ...], steps: tuple[Value, ...]) -> Value:
-    """A sum of products that is known to fit, and so needs none of Python's checks."""
-    terms = (
-        to_index(context, index) * to_index(context, step) for index, step in zip(at, steps, strict=True)
-    )
-    return number(sum(terms, ZERO), weak=True)

@@ -374,6 +374,19 @@ def test_an_unfamiliar_op_may_do_anything():
     assert region_slope(Question(builder.current.close((total,)), x)) == Span(-inf, inf)
 
 
+@pytest.mark.parametrize(
+    ("has_effect", "takes_x", "slope"),
+    [(False, False, (1, 1)), (False, True, (-inf, inf)), (True, False, (-inf, inf))],
+)
+def test_only_a_pure_call_of_fixed_operands_is_fixed(has_effect, takes_x, slope):
+    builder = Builder()
+    x, y = (builder.current.parameter(Var(FLOAT64)) for _ in range(2))
+    callee = nodes.Subroutine("g", (Var(FLOAT64),), (Var(FLOAT64),), {}, has_effect, can_fail=False)
+    call = builder.emit(nodes.Call(callee, (x if takes_x else y,), (Var(FLOAT64),)))
+    region = builder.current.close((builder.apply("add", x, call.result),))
+    assert region_slope(Question(region, x)) == Span(*slope)
+
+
 STRICT = [
     (lambda x: x - 0.3 * np.sin(x), None, 1),
     (lambda x: x - np.sin(x), None, 1),

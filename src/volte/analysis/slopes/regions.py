@@ -166,6 +166,9 @@ class Reader:
                 return (self.known(op.values, element_of(op.result)),)
             case nodes.Copy():
                 return operands
+            case nodes.Call() if not op.has_effect:
+                moves = not all(isinstance(value, Number) and not value.moves for value in operands)
+                return [self.anything(var, moves) for var in op.results]
             case nodes.Map():
                 elements = functools.cache(lambda at: self._call(op.body, scope, at))
                 return [_column(elements, k) for k in range(len(op.results))]

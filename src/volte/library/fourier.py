@@ -30,9 +30,9 @@ def _scale(norm: Any, count: Any, inverse: Any) -> Any:
     return 1 / math.sqrt(count) if norm == "ortho" else 1 / count if inverse != (norm == "forward") else 1.0
 
 
-def _over_leading_axes(a: Any, count: Any) -> Any:
+def _over_leading_axes(x: Any, shape: Any, count: Any) -> Any:
     """The transform. Each step moves its axis to the end, so the result has them after the others."""
-    sizes, x, done = a.shape[:count], stockham.one_row(a), 0
+    sizes, done = shape[:count], 0
     if count == 1:
         x = stockham.transform(x, sizes[0])
     else:
@@ -40,7 +40,7 @@ def _over_leading_axes(a: Any, count: Any) -> Any:
         while done < count:
             x = stockham.transform(x, sizes[done])
             done += 1
-    return stockham.unfolded(x, a.shape[count:] + sizes, True)
+    return stockham.unfolded(x, shape[count:] + sizes, True)
 
 
 def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:
@@ -66,7 +66,7 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
             value = either(once, value, either(2 * at[last] < length, value + value, 0))
         return np.conjugate(value) if inverse else value
 
-    y = _over_leading_axes(core.build(a.shape, source), count)
+    y = _over_leading_axes(stockham.one_row(a.shape, dtype, source), a.shape, count)
     y = core.window(y, y.ndim - 1, 0, length // 2 + 1) if kind == FROM_REAL else y
     y = np.moveaxis(y, tuple(range(-count, 0)), axes)
 

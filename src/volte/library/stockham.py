@@ -2,7 +2,7 @@
 
 The data is a matrix. It starts as one row, which holds `size` groups of `lanes` independent values. A pass of radix
 r makes r times as many rows, each 1/r as long, until row k holds frequency k of every lane. All the values in a row
-get the same twiddle factors, so a pass is a map that runs along rows, whatever the radix.
+get the same twiddle factors, so a pass runs along rows, whatever the radix.
 
 With few lanes, the rows would end up too short to vectorise. So the matrix is turned on the way: the frequencies
 found so far become lanes (the "four-step" method). A length with a large prime factor is a convolution of a longer
@@ -20,7 +20,8 @@ from volte.frontend import numbers
 from volte.frontend.context import Context
 from volte.frontend.values import Array, Value, identity, sequence_items
 from volte.ir.index import ZERO, ravel
-from volte.library import core
+from volte.library import core, guidance
+from volte.library.common import doublings, each, quotient, remainder
 from volte.library.core import primitive
 
 LARGEST_RADIX = 61
@@ -38,9 +39,15 @@ def unfolded(context: Context, matrix: Array, shape: Value, single: bool = False
     return matrix.view((matrix.shape[0], *sizes), (row, ravel(within, sizes)))
 
 
-def one_row(values: Any) -> Any:
-    row = core.empty((1, *core.new_shape(values.size)), values.dtype)
-    unfolded(row, values.shape, True)[...] = values
+def _fill(array: Any, function: Any) -> None:
+    """By loops, which write a view in place, and which fusion does not compute again for each reader."""
+    guidance.rolled(each, array.shape, lambda *at: core.write(array, at, function(*at)))
+
+
+def one_row(shape: Any, dtype: Any, function: Any) -> Any:
+    """The values of a function of the indices, in C order."""
+    row = core.empty((1, core.count(shape)), dtype)
+    _fill(unfolded(row, shape, True), function)
     return row
 
 
@@ -54,101 +61,126 @@ def _root(power: Any, size: Any, dtype: Any) -> Any:
     return core.cast(core.apply("select", turns & 2 != 0, -value, value), dtype)
 
 
-def _radix(size: Any) -> Any:
-    """A factor of the size; but if it has no small one, the first number that is too large."""
-    radix = 4 if size % 4 == 0 else 2
-    while radix <= LARGEST_RADIX and size % radix != 0:
-        radix += 1
-    return radix
+def _least_factor(size: Any, factor: Any) -> Any:
+    """The search starts at `factor`, and gives up past the largest radix."""
+    while (factor <= LARGEST_RADIX) & (core.apply("quotient", size, factor) * factor != size):
+        factor += 1
+    return factor
 
 
 def _is_smooth(size: Any) -> Any:
-    while size > 1 and (radix := _radix(size)) <= LARGEST_RADIX:
-        size //= radix
-    return size == 1
+    size, factor = np.int64(size), np.int64(2)
+    while (size > 1) & (factor <= LARGEST_RADIX):
+        factor = _least_factor(size, factor)
+        size = core.apply("quotient", size, factor)
+    return factor <= LARGEST_RADIX
+
+
+def _pass_of_four(x: Any) -> Any:
+    rows, width = len(x), x.shape[1] // 4
+    parts, y = unfolded(x, (4, width)), core.empty((core.count((4, rows)), width), x.dtype)
+    roots = core.empty((3, rows), x.dtype)
+    _fill(roots, lambda p, k: _root(np.multiply(p + 1, k), len(y), x.dtype))
+    for k in range(rows):
+        twiddles = [core.element(roots, (p, k)) for p in range(3)]
+        for j in range(width):
+            a = core.element(parts, (k, 0, j))
+            b, c, d = [twiddles[p] * core.element(parts, (k, p + 1, j)) for p in range(3)]
+            even, odd, turned = a + c, b + d, core.make_complex((b - d).imag, (d - b).real)
+            outputs = even + odd, (a - c) + turned, even - odd, (a - c) - turned
+            [core.write(y, (k + q * rows, j), outputs[q]) for q in range(4)]
+    return y
 
 
 def _pass(x: Any, radix: Any) -> Any:
-    rows, width = core.new_shape((len(x) * radix, x.shape[1] // radix))
-    parts = unfolded(x, (radix, width))
-
-    def part(k: Any, p: Any, j: Any) -> Any:
-        return core.element(parts, (core.apply("remainder", k, len(x)), p, j))
-
-    if core.is_known(radix):
-        roots = core.build((rows,), lambda k: _root(k, rows, x.dtype))
-
-        def by_horner(k: Any, j: Any, p: Any = 0) -> Any:
-            if p == radix - 1:
-                return part(k, p, j)
-            return _multiply_add(core.element(roots, (k,)), by_horner(k, j, p + 1), part(k, p, j))
-
-        return core.build((rows, width), by_horner)
-    powers = core.build((rows, radix), lambda k, p: _root(np.multiply(k, p), rows, x.dtype))
-    return core.build(
-        (rows, width),
-        lambda k, j: core.fold("add", (radix,), lambda p: core.element(powers, (k, p)) * part(k, p, j)),
-    )
-
-
-def _multiply_add(a: Any, b: Any, c: Any) -> Any:
-    return core.make_complex(
-        a.real * b.real + (c.real - a.imag * b.imag), a.real * b.imag + (c.imag + a.imag * b.real)
-    )
+    rows, width = core.count((radix, len(x))), quotient(x.shape[1], radix)
+    parts, roots = unfolded(x, (radix, width)), core.empty((radix, rows), x.dtype)
+    _fill(roots, lambda p, k: _root(np.multiply(p, k), rows, x.dtype))
+    y = core.empty((rows, width), x.dtype)
+    for k in range(rows):
+        source = remainder(k, len(x))
+        for j in range(width):
+            total = core.element(parts, (source, 0, j))
+            for p in range(1, radix):
+                total += core.element(roots, (p, k)) * core.element(parts, (source, p, j))
+            core.write(y, (k, j), total)
+    return y
 
 
 def _smooth_transform(x: Any, size: Any) -> Any:
     """From one row of shape `(size, lanes)` to one of shape `(lanes, size)`."""
-    (lanes,), remaining, turned = core.new_shape(x.shape[1] // size), size, 1
+    lanes, dtype = quotient(x.shape[1], size), x.dtype
+    remaining, turned = np.int64(size), np.int64(1)
     while remaining > 1:
-        if turned * lanes < ENOUGH_LANES <= len(x) * lanes and turned == 1 and remaining >= SHORTEST_TURNED:
-            parts, turned = unfolded(x, core.new_shape((remaining, lanes))), len(x)
-            x = one_row(
-                core.build(
-                    (parts.shape[1], lanes, turned),
-                    lambda j, i, k: core.element(parts, (k, j, i)) * _root(np.multiply(j, k), size, x.dtype),
-                )
-            )
-        radix = _radix(remaining)
-        x = _pass(x, 4) if radix == 4 else _pass(x, core.new_shape(radix)[0])
-        remaining //= radix
+        pays = (lanes < ENOUGH_LANES) & (np.multiply(len(x), lanes) >= ENOUGH_LANES)
+        if pays & (turned == 1) & (remaining >= SHORTEST_TURNED):
+            x, turned = _turned(x, lanes, size), np.int64(len(x))
+        radix = np.int64(4) if remaining & 3 == 0 else _least_factor(remaining, np.int64(2))
+        x = _pass_of_four(x) if radix == 4 else _pass(x, core.new_shape(radix)[0])
+        remaining = core.apply("quotient", remaining, radix)
     if turned == 1:
-        return one_row(x.T)
-    return one_row(np.swapaxes(unfolded(x, core.new_shape((lanes, turned))), 0, 1))
+        return _flattened(x.T)
+    return _flattened(np.swapaxes(unfolded(x, (lanes, core.new_shape(turned)[0])), 0, 1))
+
+
+def _flattened(a: Any) -> Any:
+    return one_row(a.shape, a.dtype, lambda *at: core.element(a, at))
+
+
+def _turned(x: Any, lanes: Any, size: Any) -> Any:
+    """The transpose, with the twiddle factors that let what remains be a transform of its own."""
+
+    def entry(j: Any, k: Any) -> Any:
+        # This is `j // lanes`. Vector units divide only floats.
+        group = np.floor(np.divide(j + 0.5, lanes))
+        return core.element(x, (k, j)) * _root(group * k, size, x.dtype)
+
+    return one_row(x.shape[::-1], x.dtype, entry)
 
 
 def transform(x: Any, size: Any) -> Any:
     """From one row of shape `(size, lanes)` to one of shape `(lanes, size)`. The size is positive."""
-    size, lanes = core.new_shape((size, x.shape[1] // size))
-    direct, padded, dtype = _is_smooth(size), size, x.dtype
-    if not direct:
-        padded = 4
-        while padded < 2 * size:
-            padded *= 2
-    padded, chirped = core.new_shape((padded, 0 if direct else size))
-    chirp = core.build(
-        (chirped,), lambda k: _root(np.multiply(k, k) % np.multiply(2, size), 2.0 * size, dtype)
+    direct, dtype = _is_smooth(size), x.dtype
+    size, padded, chirped = core.new_shape(
+        (size, size if direct else 2 << doublings(size), 0 if direct else size)
     )
+    lanes, chirp = quotient(x.shape[1], size), core.empty((chirped,), dtype)
+    _fill(chirp, lambda k: _root(np.multiply(k, k) % np.multiply(2, size), 2.0 * size, dtype))
     if not direct:
-        x = one_row(_with_filter(unfolded(x, (chirped, lanes), True), chirp, padded))
+        x = _with_filter(unfolded(x, (chirped, lanes), True), chirp, padded)
     # One copy of the passes serves for both of the convolution's transforms.
     for step in range(1 if direct else 2):
         if step == 1:
-            spectra = unfolded(x, (lanes + 1, padded), True)
-            x = one_row(np.conjugate(core.window(spectra, 0, 1, lanes) * spectra[0]).T)
+            x = _filtered(unfolded(x, (lanes + 1, padded), True), lanes)
         x = _smooth_transform(x, padded)
-    if not direct:
-        wanted = core.window(unfolded(x, (lanes, padded), True), 1, 0, chirped)
-        x = one_row(np.conjugate(wanted) * (chirp * (1 / padded)))
-    return x
+    if direct:
+        return x
+    sums, scale = unfolded(x, (lanes, padded), True), 1 / padded
+    return one_row(
+        (lanes, chirped),
+        dtype,
+        lambda i, k: core.element(sums, (i, k)).conj() * core.element(chirp, (k,)) * scale,
+    )
 
 
 def _with_filter(signals: Any, chirp: Any, padded: Any) -> Any:
     """The padded signals, after one more lane for what they are convolved with."""
     size, lanes = signals.shape
-    both = core.build((padded, lanes + 1), lambda *_: core.cast(0, signals.dtype))
-    core.view(both, (size, lanes), lambda k, i: (k, i + 1))[...] = signals * chirp[:, None]
-    core.view(both, (size,), lambda k: (k, 0))[...] = np.conjugate(chirp)
-    later = core.view(chirp, core.new_shape(size - 1), lambda k: (k + 1,))
-    core.view(both, later.shape, lambda k: (padded - 1 - k, 0))[...] = np.conjugate(later)
-    return both
+    row = core.build((1, core.count((padded, lanes + 1))), lambda *_: core.cast(0, signals.dtype))
+    both = unfolded(row, (padded, lanes + 1), True)
+    for k in range(size):
+        factor = core.element(chirp, (k,))
+        core.write(both, (k, 0), factor.conj())
+        core.write(both, (np.negative(k) & (padded - 1), 0), factor.conj())
+        for i in range(lanes):
+            core.write(both, (k, i + 1), core.element(signals, (k, i)) * factor)
+    return row
+
+
+def _filtered(spectra: Any, lanes: Any) -> Any:
+    """The conjugate of the product of the spectra, which a forward transform then takes back."""
+    return one_row(
+        (spectra.shape[1], lanes),
+        spectra.dtype,
+        lambda k, i: (core.element(spectra, (i + 1, k)) * core.element(spectra, (0, k))).conj(),
+    )

@@ -95,38 +95,67 @@ def _small_pivots(a: Any) -> Any:
 
 
 def factors(a: Any) -> Any:
-    """Both triangular factors in one matrix, and the row that each row was exchanged with."""
+    """Both triangular factors in one matrix, and the row that each row was exchanged with.
+
+    This is Crout's order: a panel is brought up to date only when its turn comes, by one long product.
+    """
     lu, (height, width) = a.copy(), a.shape
     size = min(height, width)
     swaps = core.empty((size,), np.int64)
     for start in range(0, size, BLOCK):
-        count = min(BLOCK, size - start)
+        count, below = min(BLOCK, size - start), height - start
         end = start + count
-        for k in range(start, end):
-            best = _largest(column(lu, k, k, height - k)) + k
-            core.write(swaps, (k,), best)
+        # The panel is transposed, so that its columns are contiguous.
+        panel = block(lu, start, start, below, count).T.copy()
+        if start > 0:
+            panel -= (block(lu, start, 0, below, start) @ block(lu, 0, start, start, count)).T
+        for k in range(count):
+            best = np.add(_largest(row(panel, k, k, below - k)), k)
+            core.write(swaps, (start + k,), best + start)
             if best != k:
-                upper, lower = row(lu, k, 0, width), row(lu, best, 0, width)
-                upper[...], lower[...] = lower.copy(), upper.copy()
-            multipliers = column(lu, k + 1, k, height - k - 1) / _nudged(core.element(lu, (k, k)))
-            column(lu, k + 1, k, height - k - 1)[...] = multipliers
-            panel = block(lu, k + 1, k + 1, height - k - 1, end - k - 1)
-            panel -= multipliers[:, None] * row(lu, k, k + 1, end - k - 1).copy()
+                _exchange(panel.T, k, best)
+                if count < width:
+                    _exchange(lu, start + k, best + start)
+            multipliers = row(panel, k, k + 1, below - k - 1)
+            _divide(multipliers, _nudged(core.element(panel, (k, k))))
+            later = block(panel, k + 1, k + 1, count - k - 1, below - k - 1)
+            _subtract_outer(later, column(panel, k + 1, k, count - k - 1), multipliers)
+        block(lu, start, start, below, count)[...] = panel.T
         if end < width:
-            right = block(lu, start, end, count, width - end).copy()
-            triangular.substitute(block(lu, start, start, count, count), right, True, True)
-            block(lu, start, end, count, width - end)[...] = right
-            trailing = block(lu, end, end, height - end, width - end)
-            trailing -= block(lu, end, start, height - end, count) @ right
+            right = block(lu, start, end, count, width - end)
+            right -= block(lu, start, 0, count, start) @ block(lu, 0, end, start, width - end)
+            triangular.substitute_within(panel.T, right, 0, count, True, True)
     return lu, swaps
 
 
 def _largest(values: Any) -> Any:
-    best, size = 0, np.float64(-1)
+    best, size = np.int64(0), np.float64(-1)
     for i in range(len(values)):
         candidate = magnitude(core.element(values, (i,)))
-        best, size = core.index(either(candidate > size, i, best)), either(candidate > size, candidate, size)
+        best, size = either(candidate > size, i, best), either(candidate > size, candidate, size)
     return best
+
+
+# These three are loops over elements because an array expression on a complex matrix would need temporaries.
+
+
+def _exchange(a: Any, first: Any, second: Any) -> None:
+    for j in range(a.shape[1]):
+        upper, lower = core.element(a, (first, j)), core.element(a, (second, j))
+        core.write(a, (first, j), lower)
+        core.write(a, (second, j), upper)
+
+
+def _divide(values: Any, divisor: Any) -> None:
+    for i in range(len(values)):
+        core.write(values, (i,), core.element(values, (i,)) / divisor)
+
+
+def _subtract_outer(a: Any, left: Any, right: Any) -> None:
+    for i in range(len(left)):
+        factor = core.element(left, (i,))
+        for j in range(len(right)):
+            core.write(a, (i, j), core.element(a, (i, j)) - factor * core.element(right, (j,)))
 
 
 def permutation(swaps: Any) -> Any:

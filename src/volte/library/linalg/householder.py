@@ -50,7 +50,8 @@ def _reflect_by_panel(columns: Any, reflected: Any, start: Any, count: Any, is_a
     panel = block(vectors, start, start, count, columns.shape[1]).copy()
     overlaps, weights = conjugate(panel) @ panel.T, conjugate(panel) @ columns.T
     matrices.diagonal(overlaps)[...] = 1 / core.window(taus, 0, start, count)
-    triangular.substitute(matrices.adjoint(overlaps) if is_adjoint else overlaps, weights, is_adjoint)
+    coupling = matrices.adjoint(overlaps) if is_adjoint else overlaps
+    triangular.substitute_within(coupling, weights, 0, count, is_adjoint, False)
     columns -= weights.T @ panel
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from volte.library import core, guidance
 from volte.library.linalg import matrices
-from volte.library.linalg.matrices import BLOCK, block, row
+from volte.library.linalg.matrices import BLOCK, block
 
 
 def substitute(t: Any, x: Any, lower: Any, unit: Any = False) -> None:
@@ -20,11 +20,19 @@ def substitute(t: Any, x: Any, lower: Any, unit: Any = False) -> None:
         rows = block(x, top, 0, count, width)
         if done > 0:
             rows -= block(t, top, known, count, done) @ block(x, known, 0, done, width)
-        for step in range(count):
-            i = top + step if lower else top + count - 1 - step
-            near = top if lower else i + 1
-            rest = row(x, i, 0, width) - row(t, i, near, step) @ block(x, near, 0, step, width)
-            row(x, i, 0, width)[...] = rest if unit else rest / core.element(t, (i, i))
+        substitute_within(t, x, top, count, lower, unit)
+
+
+def substitute_within(t: Any, x: Any, top: Any, count: Any, lower: Any, unit: Any) -> None:
+    """The same for a few rows, and the part of `t` that couples them."""
+    for step in range(count):
+        i = top + step if lower else top + count - 1 - step
+        near = top if lower else i + 1
+        for j in range(x.shape[1]):
+            rest = core.element(x, (i, j))
+            for k in range(near, near + step):
+                rest -= core.element(t, (i, k)) * core.element(x, (k, j))
+            core.write(x, (i, j), rest if unit else rest / core.element(t, (i, i)))
 
 
 def by_columns(solve_column: Any, b: Any) -> Any:

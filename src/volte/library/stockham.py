@@ -109,7 +109,7 @@ def _pass(x: Any, radix: Any) -> Any:
 
 def _smooth_transform(x: Any, size: Any) -> Any:
     """From one row of shape `(size, lanes)` to one of shape `(lanes, size)`."""
-    lanes, dtype = quotient(x.shape[1], size), x.dtype
+    lanes = quotient(x.shape[1], size)
     remaining, turned = np.int64(size), np.int64(1)
     while remaining > 1:
         pays = (lanes < ENOUGH_LANES) & (np.multiply(len(x), lanes) >= ENOUGH_LANES)

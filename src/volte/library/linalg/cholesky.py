@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import flag
 from volte.library.linalg import matrices, triangular
 from volte.library.linalg.matrices import BLOCK, adjoint, block, column, conjugate, row
 
@@ -67,7 +68,7 @@ def upper_factor(a: Any) -> Any:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
-    a, upper = matrices.square_stack(a), core.static(upper, "`upper`")
+    a, upper = matrices.square_stack(a), flag(upper, "upper")
     # The transpose is the conjugate, and so are its factors.
     return matrices.batched(
         lambda one: (upper_factor(one) if upper else upper_factor(one.T).T,),

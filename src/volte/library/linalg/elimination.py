@@ -221,10 +221,20 @@ def _inverse(a: Any) -> Any:
     return (guidance.guided(x, -(x @ a @ x)) if matrices.by_formula() else x,)
 
 
+def _logarithm_of_product(pivots: Any) -> Any:
+    values = np.array(pivots[1:])
+    return either(np.any(values == 0), 0, pivots[0] * np.prod(_phase(values))), np.sum(np.log(abs(values)))
+
+
 def _determinant(a: Any) -> Any:
     if matrices.is_small(len(a)):
         pivots = _small_pivots(a)
-        value = _combined(np.multiply, pivots) + 0.0  # A singular matrix gives +0.
+        value = _combined(np.multiply, pivots)
+        if len(a) > 2 and not (magnitude(value) > 0) & (magnitude(value) < np.inf):
+            # A partial product may have left the range of floats though the whole does not.
+            sign, logarithm = _logarithm_of_product(pivots)
+            value = sign * np.exp(logarithm)
+        value += 0.0  # A singular matrix gives +0.
         model = _combined(np.multiply, [_nudged(pivot) for pivot in pivots]) if guidance.order() else None
     else:
         sign, logarithm, singular = _large_logarithm(a)
@@ -235,10 +245,7 @@ def _determinant(a: Any) -> Any:
 
 def _signed_logarithm(a: Any) -> Any:
     if matrices.is_small(len(a)):
-        parity, *values = _small_pivots(a)
-        pivots = np.array(values)
-        sign = parity * np.prod(_phase(pivots))
-        return either(np.any(pivots == 0), 0, sign), np.sum(np.log(abs(pivots)))
+        return _logarithm_of_product(_small_pivots(a))
     sign, logarithm, singular = _large_logarithm(a)
     return either(singular, 0, sign), either(singular, -np.inf, logarithm)
 

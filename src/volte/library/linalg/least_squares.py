@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
-from volte.library.common import either
+from volte.library.common import either, flag
 from volte.library.linalg import elimination, matrices, singular_values
 from volte.library.linalg.matrices import adjoint
 
@@ -116,7 +116,7 @@ def polyfit(
     design = powers.T / scales
     scaled, residuals, rank, values = lstsq(design, y, rcond)
     coefficients = (scaled.T / scales).T
-    if core.static(full, "`full`"):
+    if flag(full, "full"):
         return coefficients, residuals, rank, values, rcond
     if not core.static(cov, "`cov`"):
         return coefficients

@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
+from volte.library.common import flag
 from volte.library.linalg import elimination, matrices, singular_values
 
 
@@ -64,7 +65,7 @@ def _inexact(x: Any) -> Any:
 
 
 def _kept(result: Any, axes: Any, keepdims: Any) -> Any:
-    return np.expand_dims(result, axes) if core.static(keepdims, "`keepdims`") else result
+    return np.expand_dims(result, axes) if flag(keepdims, "keepdims") else result
 
 
 @implements(np.linalg.norm)

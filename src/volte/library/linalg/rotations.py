@@ -72,7 +72,9 @@ def _iterate(d: Any, e: Any, sweep: Any, message: Any) -> None:
                 first -= 1
             if first == last:
                 break
-            if sweeps == MOST_SWEEPS:
+            if (sweeps == MOST_SWEEPS) & (
+                len(d) > 2
+            ):  # LAPACK gives NaN for a pair, which it solves directly.
                 raise LinAlgError(message)
             sweep(first, last, floor)
 

@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
-from volte.library.common import either
+from volte.library.common import either, flag, inexact_type
 from volte.library.linalg import cholesky, elimination, matrices, norms, triangular
 from volte.library.linalg.matrices import adjoint
 
@@ -57,8 +57,8 @@ def solve_triangular(
     overwrite_b: Any = False,
     check_finite: Any = True,
 ) -> Any:
-    trans, unit = _transposition(trans), bool(core.static(unit_diagonal, "`unit_diagonal`"))
-    lower = bool(core.static(lower, "`lower`")) == (trans == 0)
+    trans, unit = _transposition(trans), flag(unit_diagonal, "unit_diagonal")
+    lower = flag(lower, "lower") == (trans == 0)
 
     def kernel(t: Any, sides: Any) -> Any:
         if not unit and np.any(matrices.diagonal(t) == 0):
@@ -70,13 +70,13 @@ def solve_triangular(
 
 @implements("scipy.linalg.cholesky")
 def cholesky_(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    return cholesky.cholesky(_square(a, check_finite), upper=not core.static(lower, "`lower`"))
+    return cholesky.cholesky(_square(a, check_finite), upper=not flag(lower, "lower"))
 
 
 @implements("scipy.linalg.cho_factor")
 def cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     """The other triangle keeps the entries of `a`."""
-    factor, lower = cholesky_(a, lower, check_finite=check_finite), core.static(lower, "`lower`")
+    factor, lower = cholesky_(a, lower, check_finite=check_finite), flag(lower, "lower")
     if factor.ndim > 2:
         core.refuse("`cho_factor` of a stack of matrices is not supported", "use `cholesky`")
     positions = np.arange(len(factor))
@@ -120,8 +120,8 @@ def solve(
         "hermitian",
     ):
         core.refuse(f'`assume_a="{assume_a}"` is not supported', "leave it out, or use `solve_triangular`")
-    kind, lower = "gen" if assume_a is None else assume_a[:3], core.static(lower, "`lower`")
-    transposed = core.static(transposed, "`transposed`")
+    kind, lower = "gen" if assume_a is None else assume_a[:3], flag(lower, "lower")
+    transposed = flag(transposed, "transposed")
 
     def kernel(one: Any, sides: Any) -> Any:
         if transposed:
@@ -136,7 +136,11 @@ def solve(
             one = matrices.hermitian(below) if lower != transposed else matrices.hermitian(below).T
         return elimination.solution(one, sides)
 
-    return elimination.solve_with(kernel, _square(a, check_finite), _checked(b, check_finite))
+    a, b = np.asarray(a), np.asarray(b)
+    # Unlike the other functions, this one computes in double precision if both are integers of any width.
+    dtype = inexact_type(core.cast(0, np.result_type(a, b)))
+    a, b = _square(np.asarray(a, dtype), check_finite), _checked(np.asarray(b, dtype), check_finite)
+    return elimination.solve_with(kernel, a, b)
 
 
 @implements("scipy.linalg.inv")
@@ -152,7 +156,19 @@ def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
 
 @implements("scipy.linalg.norm")
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
+    a = np.asarray(a)
     _checked(a, check_finite)
+    if (
+        a.ndim == 1
+        and a.dtype.kind in "fc"
+        and axis is None
+        and ord in (None, 2)
+        and not flag(keepdims, "keepdims")
+    ):
+        # SciPy leaves this case to BLAS, which does not overflow, and gives a Python float.
+        largest = guidance.frozen(np.max(abs(a), initial=0))
+        scale = either((largest > 0) & (largest < math.inf), largest, 1)
+        return float(scale * norms.norm(a / scale))
     return norms.norm(a, ord, axis, keepdims)
 
 

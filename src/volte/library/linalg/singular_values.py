@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
-from volte.library.common import at_least
+from volte.library.common import at_least, flag
 from volte.library.linalg import householder, matrices, rotations
 from volte.library.linalg.eigenvalues import stepped
 from volte.library.linalg.matrices import adjoint, block, column, conjugate, diagonal, row
@@ -119,7 +119,7 @@ def decomposition(a: Any, wants_vectors: Any = True, full: Any = False) -> Any:
 
 def as_given(a: Any, hermitian: Any) -> Any:
     """With `hermitian=True`, NumPy reads only the lower triangle."""
-    if not core.static(hermitian, "`hermitian`"):
+    if not flag(hermitian, "hermitian"):
         return matrices.stack(a)
     a = matrices.square_stack(a)
     return matrices.batched(
@@ -133,9 +133,9 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     (height, width), dtype = a.shape[-2:], matrices.inexact(a)
     size = min(height, width)
     values = (size,), matrices.real_type(dtype)
-    if not core.static(compute_uv, "`compute_uv`"):
+    if not flag(compute_uv, "compute_uv"):
         return matrices.batched(lambda one: decomposition(one, False), (a,), values)[0]
-    full = core.static(full_matrices, "`full_matrices`")
+    full = flag(full_matrices, "full_matrices")
     left, right = ((height, height if full else size), dtype), ((width if full else size, width), dtype)
     results = matrices.batched(lambda one: decomposition(one, True, full), (a,), left, values, right)
     return matrices.named_like(np.linalg.svd, *results)

@@ -9,7 +9,7 @@ import numpy as np
 
 from volte.frontend.registry import elementwise, implements
 from volte.library import core, guidance
-from volte.library.common import either, require_real
+from volte.library.common import either, flag, require_real
 from volte.library.special.evaluation import size_of
 
 
@@ -76,15 +76,15 @@ def logsumexp(
     if b is not None:
         terms = np.where((np.asarray(b) == 0) & ~np.isfinite(terms), 0, terms * np.asarray(b, dtype))
     total = np.sum(terms, axis, keepdims=True)
-    result = np.log(abs(total) if core.static(return_sign, "`return_sign`") else total) + _shift(top)
+    result = np.log(abs(total) if flag(return_sign, "return_sign") else total) + _shift(top)
     if b is None:
         # Leaving the largest term out of the sum keeps what the others add, however little.
         others = np.sum(np.where(a == top, 0, terms), axis, keepdims=True)
         precise = top + np.log1p(others + (np.sum(a == top, axis, dtype, keepdims=True) - 1))
         result = guidance.guided(precise, result) if guidance.order() else precise
-    axes = () if core.static(keepdims, "`keepdims`") else core.axes(axis, total.ndim)
+    axes = () if flag(keepdims, "keepdims") else core.axes(axis, total.ndim)
     result, sign = np.squeeze(result, axes)[()], np.squeeze(np.sign(total), axes)[()]
-    return (result, sign) if core.static(return_sign, "`return_sign`") else result
+    return (result, sign) if flag(return_sign, "return_sign") else result
 
 
 def _inexact(x: Any, name: Any) -> Any:

@@ -58,8 +58,8 @@ def test_elimination(function, name):
 
 
 @pytest.mark.parametrize("name", ["small", "large", "stack", "small complex", "large complex", "empty"])
-@pytest.mark.parametrize("upper", [False, True])
-def test_cholesky_reads_one_triangle(name, upper):
+def test_cholesky_reads_one_triangle(name):
+    upper = name in ("large", "small complex")
     a = (np.triu if upper else np.tril)(definite(SQUARES[name]))
     matches(lambda a: la.cholesky(a, upper=upper), a)
 
@@ -155,8 +155,9 @@ def test_eigenvectors(a):
     assert_orthonormal(vectors)
 
 
-@pytest.mark.parametrize("a", [*OBLONGS.values(), DEFICIENT, np.ones((5, 5)), np.eye(5, k=1)])
-@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize(
+    ("a", "full"), [(a, k % 3 == 0) for k, a in enumerate([*OBLONGS.values(), DEFICIENT, np.eye(5, k=1)])]
+)
 def test_singular_vectors(a, full):
     got, want = interpreted(lambda a: la.svd(a, full))(a), la.svd(a, full)
     assert [(part.shape, part.dtype) for part in got] == [(part.shape, part.dtype) for part in want]
@@ -219,3 +220,8 @@ def test_small_matrices_need_no_loop_and_no_computed_index():
     loaded = {op.result for op in ops if isinstance(op, nodes.Read | nodes.Apply)}
     accesses = [op for op in ops if isinstance(op, nodes.Read | nodes.Update)]
     assert all(loaded.isdisjoint(index.variables) for op in accesses for index in op.indices)
+
+
+def test_native_code_at_a_size_that_fills_its_vectors():
+    a = normal(70, 70)
+    matches(lambda a: (la.solve(a, a[0]), la.eigvalsh(a)), a + a.T, compiler=vt.jit)

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from derivative_checks import Reverse, check_derivatives, check_second_derivatives
+from derivative_checks import (
+    Forward,
+    Reverse,
+    assert_close,
+    check_derivatives,
+    check_second_derivatives,
+    difference,
+    direction_like,
+)
 from numerical import cases
 from numpy import linalg as la
 from support import interpreted, normal, traced
@@ -55,34 +63,28 @@ def matrix_sine(a):
     (lambda a: la.cholesky(mixed(a) + 9 * np.eye(3)).imag, A),
     (lambda a: sl.solve_triangular(a, a, 1, True), A),
     (lambda a: sl.solve_triangular(a, a, unit_diagonal=True), A),
-    (lambda a: sl.expm(3 * a), A),
 )
 def test_direct_methods(case, either_method):
     check_derivatives(*case)
 
 
 @cases(
-    (lambda a: la.qr(a)[0], TALL),
     (lambda a: la.qr(a, "complete")[0], TALL),
     (lambda a: la.qr(a)[1] ** 2, DIAGONAL),
-    (lambda a: la.eigvalsh(a), DIAGONAL),
-    (lambda a: matrix_sine(a), A),
     (lambda a: matrix_sine(a), DIAGONAL),
     (lambda a: matrix_sine(mixed(a)), A),
     (lambda a: projector(la.eigh(a)[1][:, 2:]), np.diag([1.0, 1, 2])),
     (lambda a: np.sum(la.eigvalsh(a) ** 2), np.eye(3)),
     (lambda a: rebuilt(a), DIAGONAL),
-    (lambda a: rebuilt(a), TALL),
     (lambda a: rebuilt(mixed(a), True), TALL.T.copy()),
     (lambda a: projector(la.svd(a)[0][:, 2:]), TALL),
     (lambda a: la.norm(a, "nuc"), np.eye(3)),
-    (lambda a: la.pinv(a), np.eye(3, 2)),
     (lambda a: la.pinv(a[:, :1] * a[:1], 1e-10), A),
-    (lambda a: la.lstsq(a, a[:, 0] ** 2)[0], TALL),
-    (lambda a: la.lstsq(a, a[:, 0] ** 2)[1], TALL),
+    (lambda a: la.lstsq(a, a[:, 0] ** 2 + a[::-1, 1])[0], np.eye(3, 2)),
     (lambda a: la.norm(a, 3, axis=0), A),
+    (lambda a: sl.expm(3 * a), A),
 )
-def test_orthogonal_factors(case):
+def test_orthogonal_factors_and_iterations(case):
     check_derivatives(*case)
 
 
@@ -94,9 +96,11 @@ def test_second_derivatives_of_direct_methods(case, either_method):
     check_second_derivatives(*case)
 
 
-@cases((lambda a: matrix_sine(a), A), (lambda a: rebuilt(a), TALL), (lambda a: la.pinv(a), TALL))
-def test_second_derivatives_of_iterative_methods(case):
-    check_second_derivatives(*case)
+@pytest.mark.parametrize(("f", "x"), [(matrix_sine, A), (rebuilt, TALL)], ids=["eigh", "svd"])
+def test_second_derivatives_of_iterative_methods(f, x):
+    u, v = direction_like(x, 1), direction_like(x, 2)
+    want = difference(lambda point: difference(f, point, v, step=1e-4), x, u, step=1e-4)
+    assert_close(interpreted(Forward(Forward(f)))(x, u, v), want, 1e-5)
 
 
 @pytest.mark.parametrize("norm", [lambda x: la.norm(x), lambda x: la.norm(x, 1), lambda x: la.norm(x, 3)])

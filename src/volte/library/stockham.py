@@ -21,7 +21,7 @@ from volte.frontend.context import Context
 from volte.frontend.values import Array, Value, identity, sequence_items
 from volte.ir.index import ZERO, ravel
 from volte.library import core, guidance
-from volte.library.common import doublings, each, quotient, remainder
+from volte.library.common import choose, doublings, each, quotient, remainder
 from volte.library.core import primitive
 
 LARGEST_RADIX = 61
@@ -56,9 +56,11 @@ def _root(power: Any, size: Any, dtype: Any) -> Any:
     quarters, size = 4 * core.cast(power, float), core.cast(size, float)
     whole = np.rint(quarters / size)
     angle, turns = (quarters - whole * size) * (0.5 * math.pi / size), core.cast(whole, np.int64)
-    cosine, sine, odd = np.cos(angle), np.sin(angle), turns & 1 != 0
-    value = core.apply("select", odd, core.make_complex(-sine, -cosine), core.make_complex(cosine, -sine))
-    return core.cast(core.apply("select", turns & 2 != 0, -value, value), dtype)
+    cosine, sine, odd = np.cos(angle), -np.sin(angle), turns & 1 != 0
+    sign = choose(turns & 2 != 0, -1.0, 1.0)
+    return core.cast(
+        core.make_complex(sign * choose(odd, sine, cosine), sign * choose(odd, -cosine, sine)), dtype
+    )
 
 
 def _least_factor(size: Any, factor: Any) -> Any:
@@ -86,8 +88,9 @@ def _pass_of_four(x: Any) -> Any:
         for j in range(width):
             a = core.element(parts, (k, 0, j))
             b, c, d = [twiddles[p] * core.element(parts, (k, p + 1, j)) for p in range(3)]
-            even, odd, turned = a + c, b + d, core.make_complex((b - d).imag, (d - b).real)
-            outputs = even + odd, (a - c) + turned, even - odd, (a - c) - turned
+            even, odd, straight = a + c, b + d, a - c
+            turned = core.make_complex(b.imag - d.imag, d.real - b.real)
+            outputs = even + odd, straight + turned, even - odd, straight - turned
             [core.write(y, (k + q * rows, j), outputs[q]) for q in range(4)]
     return y
 

@@ -10,6 +10,7 @@ from volte.runtime import set_threads
 if TYPE_CHECKING:
     from volte.api.custom_derivatives import custom_jvp, custom_vjp
     from volte.api.derivatives import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from volte.api.export import export
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
     from volte.api.inverses import inverse
@@ -21,6 +22,7 @@ __all__ = [
     "check_grads",
     "custom_jvp",
     "custom_vjp",
+    "export",
     "grad",
     "hessian",
     "inverse",
@@ -43,6 +45,7 @@ _NAMES_BY_MODULE = {
     "volte.api.custom_derivatives": ("custom_jvp", "custom_vjp"),
     "volte.api.derivatives": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
     "volte.api.gradient_checks": ("check_grads",),
+    "volte.api.export": ("export",),
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),

@@ -19,7 +19,6 @@ from __future__ import annotations
 
 import ctypes
 import inspect
-import platform
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -165,8 +164,6 @@ call_generated = Primitive(
 """Calls a kernel or a task with its three arguments, and gives its status."""
 
 # AArch64's `yield` takes no time on most cores, so a counted spin would end at once; `isb` does wait.
-pause = Primitive(
-    "call void @llvm.x86.sse2.pause()"
-    if platform.machine() == "x86_64"
-    else "call void @llvm.aarch64.isb(i32 15)"
-)
+PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
+pause = Primitive("; pause here")
+"""The translator puts the instruction of the target in its place."""

@@ -1,4 +1,4 @@
-"""The processor that code is compiled for: this machine's, or a lesser one named by `VOLTE_CPU`."""
+"""The processor that code is compiled for: this machine's, a lesser one named by `VOLTE_CPU`, or an export's."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _LESSER_PROCESSORS: dict[str, dict[str, frozenset[str]]] = {
     },
     "aarch64": {"generic": frozenset()},
 }
+_AARCH64_PROCESSORS = ("aarch64", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1", "apple-m1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +36,21 @@ class Processor:
     features: str
     target: Target
 
+    @property
+    def architecture(self) -> str:
+        return _architecture(self.triple)
+
+    @property
+    def description(self) -> str:
+        return f"{self.triple} ({self.name})"
+
 
 @functools.cache
 def host_processor() -> Processor:
     import llvmlite.binding as llvm
 
     triple = llvm.get_process_triple()
-    architecture = triple.split("-")[0].replace("arm64", "aarch64")
+    architecture = _architecture(triple)
     if architecture not in _LESSER_PROCESSORS or os.name != "posix":
         raise RuntimeError(f"Volte runs on x86-64 and AArch64 under Linux or macOS, not on {triple}")
     features = llvm.get_host_cpu_features()
@@ -55,8 +64,22 @@ def host_processor() -> Processor:
     return Processor(triple, name, "", _target(architecture, possible[name]))
 
 
+def named_processor(name: str) -> Processor:
+    """Any that code can be generated for, under this machine's operating system."""
+    x86 = _LESSER_PROCESSORS["x86_64"]
+    if name not in (*x86, *_AARCH64_PROCESSORS):
+        raise ValueError(f"`cpu` is {name!r}, but it can be {', '.join((*x86, *_AARCH64_PROCESSORS))}")
+    architecture, system = "x86_64" if name in x86 else "aarch64", host_processor().triple.partition("-")[2]
+    target = _target(architecture, x86.get(name, frozenset()))
+    return Processor(f"{architecture}-{system}", "generic" if name == "aarch64" else name, "", target)
+
+
 def host_target() -> Target:
     return host_processor().target
+
+
+def _architecture(triple: str) -> str:
+    return triple.split("-")[0].replace("arm64", "aarch64")
 
 
 def _target(architecture: str, features: frozenset[str]) -> Target:

@@ -12,10 +12,10 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from volte.runtime.processor import host_processor
+from volte.runtime.processor import Processor, host_processor
 
 UNROLL_LOOPS = False
 """Whether LLVM may unroll the loops of kernels, which costs compile time."""
@@ -39,21 +39,44 @@ class Library(Protocol):
 
 def optimised_object(text: str) -> bytes:
     with _parsed(text) as module:
-        _optimise(module)
-        return bytes(_machine(2).emit_object(module))
+        _optimise(module, host_processor())
+        return bytes(_machine(2, host_processor()).emit_object(module))
 
 
 def optimised_listing(text: str) -> tuple[str, str]:
     """The optimised LLVM text, and the assembly."""
     with _parsed(text) as module:
-        _optimise(module)
-        return str(module), _machine(2).emit_assembly(module)
+        _optimise(module, host_processor())
+        return str(module), _machine(2, host_processor()).emit_assembly(module)
 
 
 def quick_object(text: str) -> bytes:
     """Several times sooner than `optimised_object`, since nothing is optimised."""
     with _parsed(text) as module:
-        return bytes(_machine(0).emit_object(module))
+        return bytes(_machine(0, host_processor()).emit_object(module))
+
+
+def joined_object(
+    parts: Sequence[tuple[str, Mapping[str, str]]], public: Sequence[str], processor: Processor
+) -> bytes:
+    """One object from several texts, each with new names for some of its functions. Only `public` is visible.
+
+    Each is optimised alone, as it is in a process: kernels and the runtime spell a pointer differently.
+    """
+    llvm = _llvm()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    with COMPILE_LOCK, llvm.create_context() as context, _parse("", context, processor) as whole:
+        for text, new_names in parts:
+            with _parse(text, context, processor) as module:
+                for old, new in new_names.items():
+                    module.get_function(old).name = new
+                _optimise(module, processor)
+                if new_names:
+                    _hide(module, new_names.values())
+                whole.link_in(module, preserve=True)
+        _hide(whole, public)
+        return bytes(_machine(2, processor).emit_object(whole))
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Library:
@@ -75,22 +98,37 @@ def keep_for_ever(value: object) -> None:
 
 @contextlib.contextmanager
 def _parsed(text: str) -> Iterator[Any]:
-    llvm = _llvm()
-    with COMPILE_LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple = host_processor().triple
-        module.data_layout = str(_machine(2).target_data)
+    with COMPILE_LOCK, _llvm().create_context() as context, _parse(text, context, host_processor()) as module:
+        yield module
+
+
+@contextlib.contextmanager
+def _parse(text: str, context: Any, processor: Processor) -> Iterator[Any]:
+    with _llvm().parse_assembly(text, context) as module:
+        module.triple = processor.triple
+        module.data_layout = str(_machine(2, processor).target_data)
         module.verify()
         yield module
 
 
-def _optimise(module: Any) -> None:
+def _hide(module: Any, public: Collection[str]) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in public and value.linkage.name != "private":
+            value.visibility = "default"
+            value.linkage = "internal"
+
+
+def _optimise(module: Any, processor: Processor) -> None:
     llvm = _llvm()
     options = llvm.create_pipeline_tuning_options(2)
     # Kernels come with explicit vectors, which LLVM keeps at their full width.
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = UNROLL_LOOPS
     # A pass manager that is run twice aborts the process.
-    with llvm.create_pass_builder(_machine(2), options) as builder, builder.getModulePassManager() as passes:
+    with (
+        llvm.create_pass_builder(_machine(2, processor), options) as builder,
+        builder.getModulePassManager() as passes,
+    ):
         passes.run(module, builder)
         # Closing a pass manager does nothing in llvmlite, where one base class hides the destructor of
         # the other. That would leak 70 KB for each kernel.
@@ -109,8 +147,7 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _machine(level: int) -> Any:
-    processor = host_processor()
+def _machine(level: int, processor: Processor) -> Any:
     target = _llvm().Target.from_triple(processor.triple)
     return target.create_target_machine(processor.name, processor.features, level, "pic", "small")
 

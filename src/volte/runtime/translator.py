@@ -17,7 +17,8 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from volte.runtime.dialect import CInt, External, Field, Primitive, Record, Static
+from volte.runtime.dialect import PAUSES, CInt, External, Field, Primitive, Record, Static, pause
+from volte.runtime.processor import host_processor
 
 _ARITHMETIC: dict[type, str] = {
     ast.Add: "add",
@@ -47,7 +48,7 @@ _BUILTINS = {
 _STATIC_ALIGNMENT = 128
 
 
-def translate(modules: Iterable[ModuleType]) -> str:
+def translate(modules: Iterable[ModuleType], architecture: str | None = None) -> str:
     """One LLVM module with all the functions of these modules, whose names must be distinct."""
     declarations: dict[str, str] = {}
     functions = [
@@ -56,7 +57,8 @@ def translate(modules: Iterable[ModuleType]) -> str:
         for node in ast.parse(inspect.getsource(module)).body
         if isinstance(node, ast.FunctionDef)
     ]
-    return "\n".join([*declarations.values(), *functions])
+    text = "\n".join([*declarations.values(), *functions])
+    return text.replace(pause.template, PAUSES[architecture or host_processor().architecture])
 
 
 class _Function:

@@ -229,6 +229,8 @@ class Identity:
         is_ours = is_named(kind) and kind.__module__.partition(".")[0] == "volte"
         if hasattr(kind, "_evaluate") and not is_ours:
             raise Unidentifiable("a transform from outside Volte may read anything")
+        if is_ours and any("__reduce__" in vars(base) for base in kind.__mro__[:-1]):
+            raise Unidentifiable(f"a {kind.__name__} says that its attributes are not plain data")
         base: Any = next(base for base in kind.__mro__ if not _is_written_in_python(base))
         if base is np.ndarray:
             self._add_array("array", value)

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import importlib
 import io
 import pickle
 import re
@@ -47,8 +48,8 @@ class Entry(NamedTuple):
 
 
 class Read(NamedTuple):
-    holder: int | str
-    """The number of an object; or the name of a module that the function imports, for its globals."""
+    holder: int | tuple[str, bool]
+    """The number of an object; or the name of a module that was imported, and whether its globals are meant."""
     name: str
     digest: bytes
 
@@ -130,7 +131,7 @@ def _preserve(identity: Identity, entry: Entry) -> bytes:
 def _restore(identity: Identity, contents: bytes) -> Entry | None:
     stream = io.BytesIO(contents)
     for reference, name, digest in pickle.load(stream):
-        holder = vars(sys.modules[reference]) if isinstance(reference, str) else identity.objects[reference]
+        holder = identity.objects[reference] if isinstance(reference, int) else _imported(*reference)
         identity.meet(holder)
         identity.add_pattern(describe(Source(holder, name).read(), name, {}))
         if identity.digest() != digest:
@@ -139,12 +140,19 @@ def _restore(identity: Identity, contents: bytes) -> Entry | None:
     return entry
 
 
-def _holder_reference(identity: Identity, holder: Any) -> int | str:
+def _holder_reference(identity: Identity, holder: Any) -> int | tuple[str, bool]:
     if id(holder) in identity.numbers:
         return identity.numbers[id(holder)]
-    if type(holder) is dict and vars(sys.modules[holder["__name__"]]) is holder:
-        return str(holder["__name__"])
-    raise Unidentifiable("the front end read from an object that no recorded read leads to")
+    reference = (holder["__name__"], True) if type(holder) is dict else (holder.__name__, False)
+    if _imported(*reference) is not holder:
+        raise Unidentifiable("the front end read from an object that no recorded read leads to")
+    return reference
+
+
+def _imported(name: str, wants_globals: bool) -> Any:
+    """Importing one of the user's modules could do anything, so that is left to the front end."""
+    module = importlib.import_module(name) if name.startswith("volte.") else sys.modules[name]
+    return vars(module) if wants_globals else module
 
 
 class _Pickler(pickle.Pickler):

@@ -1,0 +1,5 @@
+"""`python -m volte`."""
+
+from volte.api.command import main
+
+raise SystemExit(main())

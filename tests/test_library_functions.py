@@ -8,9 +8,6 @@ from library_cases import COMPILER, check, check_raises, table
 from numpy.polynomial import chebyshev, legendre, polynomial
 from support import agrees
 
-import volte.library  # noqa: F401  (importing it fills the registry)
-from volte.frontend import registry, ufuncs
-
 UFUNCS = sorted(
     {value for value in vars(np).values() if isinstance(value, np.ufunc) and value.signature is None}
     - {np.isnat},
@@ -41,10 +38,19 @@ def operands(ufunc, dtype):
     return np.array(list(itertools.product(edges(dtype), repeat=ufunc.nin))).T.copy()
 
 
-def test_every_numeric_ufunc_is_supported():
-    assert [
-        ufunc for ufunc in UFUNCS if not (ufuncs.is_supported(ufunc) or ufunc in registry.FUNCTIONS)
-    ] == []
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_every_numeric_ufunc(ufunc):
+    takes_floats = "d" * ufunc.nin in (signature.partition("->")[0] for signature in ufunc.types)
+    values = np.array([0.5, -2.5, 1.25]) if takes_floats else np.array([5, -12, 2])
+
+    def f(x, y):
+        inputs = (x, y)[: ufunc.nin]
+        result = ufunc(*inputs)
+        if ufunc.nout == 1:
+            return result, ufunc(*inputs, out=np.zeros_like(result), where=x > 0)
+        return result
+
+    agrees(f, values, np.abs(values[::-1]), compiler=COMPILER)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

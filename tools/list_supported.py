@@ -21,7 +21,8 @@ INTRODUCTION = """\
 # What is supported
 
 These functions can be called in compiled code, with the parameters shown. Any other function or keyword is refused
-with a `CompileError`, as are the few combinations that cannot be compiled. `tools/list_supported.py` writes this page.
+with a `CompileError`, as are the few combinations that cannot be compiled. Every function of `math` and `cmath`
+also works on constants. `tools/list_supported.py` writes this page.
 
 ## Where NumPy leaves room
 - Every sort is stable, whatever `kind` says. `partition` gives a valid arrangement, which may not be NumPy's.
@@ -29,7 +30,7 @@ with a `CompileError`, as are the few combinations that cannot be compiled. `too
 - `strides` and `as_strided` need a contiguous array, and the view must stay inside it. Strides that NumPy calls
   arbitrary (of an axis of length one, or of an empty array) may differ.
 - With `exact=True`, float `sum`, `mean`, `var` and `std` add in the order that NumPy uses for a C-contiguous array
-  of the result's dtype, and so give its bits. Inside a derivative, an inverse or `vmap`, they add from first to last.
+  of the result's dtype, and so give its bits. Inside a derivative, an inverse or `vmap`, they use another order.
 """
 
 MODULES = ("numpy", "numpy.linalg", "numpy.lib.stride_tricks", "math", "cmath", "builtins", "operator")
@@ -50,7 +51,7 @@ def home(function: Any) -> tuple[str, str]:
         names = [key for key, value in vars(sys.modules[module]).items() if value is function]
         if names:
             return module, name if name in names else names[0]
-    return str(getattr(function, "__module__", "")).partition("._")[0], name
+    return str(getattr(function, "__module__", "")).partition("._")[0].lstrip("_"), name
 
 
 def sections() -> dict[str, set[str]]:
@@ -68,7 +69,9 @@ def sections() -> dict[str, set[str]]:
             found["numpy: ufuncs, with `out=`, `where=` and `dtype=`"].add(name)
     for function in registry.PURE.difference(registry.FUNCTIONS):
         module, name = home(function)
-        found[f"{module}: of values that are known when compiling"].add(name)
+        # The introduction covers these two, whose contents depend on Python's version.
+        if module not in ("math", "cmath"):
+            found[f"{module}: of values that are known when compiling"].add(name)
     for (kind, name), implementation in registry.METHODS.items():
         if not name.startswith("__"):
             found[f"{kind.__name__}: methods and attributes"].add(name + parameters(implementation, 1))

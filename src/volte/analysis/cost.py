@@ -6,10 +6,10 @@ They never depend on the sizes of the call that happened to come first, so neith
 from __future__ import annotations
 
 from volte.ir import nodes
-from volte.ir.index import ONE, Index, Monomial, maximum
+from volte.ir.index import ZERO, Index, maximum, product
 from volte.ir.nodes import Op, Region
 from volte.ir.table import OPERATIONS
-from volte.ir.types import shape_of
+from volte.ir.types import as_index, shape_of
 from volte.ir.values import BOOL, Var
 
 USUAL_COUNT = 64
@@ -72,16 +72,27 @@ def work(op: Op, known: frozenset[Var]) -> Index:
 
 
 def _count(counts: tuple[Index, ...], known: frozenset[Var]) -> Index:
-    total = ONE
-    for count in counts:
-        # A count that depends on an outer index is most often triangular, and so about as large as the rest of it.
-        rest = Index(count.constant, tuple(term for term in count.terms if _is_known(term[0], known)))
-        if count == nodes.FOREVER or (count.terms and not rest.terms):
-            total *= usual(count)
-        else:
-            total *= maximum(rest, 0)
-    return total
+    estimates = [None if count == nodes.FOREVER else _estimate(count, known) for count in counts]
+    return product(
+        Index(usual(count)) if estimate is None else maximum(estimate, 0)
+        for count, estimate in zip(counts, estimates, strict=True)
+    )
 
 
-def _is_known(monomial: Monomial, known: frozenset[Var]) -> bool:
-    return all(atom.variables <= known for atom in monomial)
+def _estimate(count: Index, known: frozenset[Var]) -> Index | None:
+    """The count in the first iteration of the loops around it. None if that tells nothing."""
+    if count.variables <= known:
+        return count
+    first = _at_first(count, known)
+    return first if first is not None and (first.terms or first.constant > 1 or count.interval[1] <= 1) else None
+
+
+def _at_first(index: Index, known: frozenset[Var]) -> Index | None:
+    values = {}
+    for var in index.variables - known:
+        source = var.definition
+        value = _at_first(as_index(source.operands[0]), known) if isinstance(source, nodes.Name) else ZERO
+        if value is None or not (source is None or isinstance(source, nodes.Name)):
+            return None
+        values[var] = value
+    return index.substitute(values)

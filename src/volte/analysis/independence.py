@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from volte.analysis.accesses import accesses
 from volte.analysis.dependence import iterations_are_apart, versions
 from volte.analysis.reductions import REGROUPED, reduction_operator
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.types import ArrayType
-from volte.ir.values import Scalar
+from volte.ir.values import Scalar, Var
 
 Reductions = tuple[str | None, ...]
 
@@ -31,9 +32,19 @@ def independence(loop: nodes.Loop, facts: Facts, exact: bool) -> Reductions | st
             family = None if carry.sizes else versions(loop.body, carry, loop.following[position])
             if family is None:
                 return "each iteration needs an array from the one before"
-            if not iterations_are_apart(loop, family, facts):
+            if iterations_are_apart(loop, family, facts):
+                operators.append(None)
+            elif (operator := _accumulated_by(loop, family)) is not None:
+                operators.append(operator)
+            else:
                 return "an iteration may touch an element that another one writes"
-            operators.append(None)
         else:
             return "it grows a list or a tape"
     return tuple(operators)
+
+
+def _accumulated_by(loop: nodes.Loop, family: set[Var]) -> str | None:
+    """The operator, if every access to the array is an `Accumulate` with the same one."""
+    found = (access.op for access in accesses(loop.body.ops) if access.array in family)
+    operators = {op.operator if isinstance(op, nodes.Accumulate) else None for op in found}
+    return operators.pop() if len(operators) == 1 else None

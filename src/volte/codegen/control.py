@@ -8,10 +8,8 @@ from volte.analysis.lanes import diverges, varying_variables
 from volte.codegen import operations
 from volte.codegen.emitter import Emitter, Lanes
 from volte.codegen.stacks import type_name
-from volte.codegen.text import Code, Value, Variable, element_name, literal, sequence, word
+from volte.codegen.text import Code, Value, Variable, literal, sequence, word
 from volte.ir import nodes
-from volte.ir.table import neutral
-from volte.ir.types import element_of, value_of
 from volte.ir.values import Scalar
 
 
@@ -132,18 +130,16 @@ class Totals:
         assert loop.schedule.reductions is not None
         self._code = code
         self.kinds: dict[int, tuple[str, Scalar]] = {
-            k: (operator, element_of(loop.carries[k]))
-            for k, operator in enumerate(loop.schedule.reductions)
-            if operator
+            k: (operator, carry.type)
+            for k, (operator, carry) in enumerate(zip(loop.schedule.reductions, loop.carries, strict=True))
+            if operator and isinstance(carry.type, Scalar)
         }
 
     def starting(self, initial: Sequence[Value], lanes: int) -> list[Value]:
-        values = list(initial)
-        for k, (operator, type) in self.kinds.items():
-            # Adding -0 changes nothing, not even the sign of a zero.
-            number = -0.0 if operator == "add" and type.is_float else value_of(neutral(operator, type))
-            values[k] = literal(number, element_name(type), lanes)
-        return values
+        return [
+            operations.identity(*self.kinds[k], lanes) if k in self.kinds else value
+            for k, value in enumerate(initial)
+        ]
 
     def combined(self, first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
         values = list(first)
@@ -152,9 +148,7 @@ class Totals:
         return values
 
     def folded(self, partial: Sequence[Value], lanes: int) -> list[Value]:
-        values = list(partial)
-        for k, (operator, type) in self.kinds.items():
-            while (half := values[k].lanes // 2) >= lanes:
-                halves = (self._code.shuffle(values[k], range(start, start + half)) for start in (0, half))
-                values[k] = operations.apply(self._code, operator, type, *halves)
-        return values
+        return [
+            operations.fold(self._code, *self.kinds[k], value, lanes) if k in self.kinds else value
+            for k, value in enumerate(partial)
+        ]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from volte.codegen import operations
 from volte.codegen.emitter import Emitter
 from volte.codegen.text import Value, literal, stored_name, word
 from volte.ir import nodes
-from volte.ir.index import Index
+from volte.ir.index import ONE, Index
 from volte.ir.types import element_of, shape_of
 from volte.ir.values import BOOL
 from volte.lowering.schedule import WIDEST_SHUFFLED_STRIDE
@@ -24,6 +25,34 @@ def emit_update(emitter: Emitter, op: nodes.Update) -> None:
     emitter.values[op.result] = emitter.values[op.array]
 
 
+def emit_accumulate(emitter: Emitter, op: nodes.Accumulate) -> None:
+    """Lanes may meet at one element, unless their stride says that they cannot."""
+    code, access, type = emitter.code, _Access(emitter, op), element_of(op.array)
+    value, mask, count = (
+        code.splat(emitter.operand(op.value), emitter.lanes.count),
+        emitter.lanes.mask,
+        emitter.lanes.count,
+    )
+    emitter.values[op.result] = emitter.values[op.array]
+
+    def combined(old: Value, new: Value) -> Value:
+        return operations.apply(
+            code, op.operator, type, old, code.convert("zext", new, "i8") if type is BOOL else new
+        )
+
+    stride = emitter.stride(access.address) if count > 1 else ONE
+    if stride is not None and stride.value:
+        access.store(combined(access.load(), value))
+        return
+    if mask is not None:
+        value = code.select(mask, value, operations.identity(op.operator, type))
+    if stride == 0:
+        access.store(combined(access.load(), operations.fold(code, op.operator, type, value, 1)))
+        return
+    for lane, pointer in enumerate(access.places()):
+        access.store_at(pointer, combined(access.load_at(pointer), code.lane(value, word(lane))))
+
+
 class _Access:
     def __init__(self, emitter: Emitter, op: nodes.Read | nodes.Update) -> None:
         self._emitter = emitter
@@ -32,7 +61,7 @@ class _Access:
         type = element_of(op.array)
         self._element, self._alignment = stored_name(type), type.bits // 8
         self._base = emitter.values[op.array]
-        self._address = emitter.unit.facts.address(op.indices, shape_of(op.array))
+        self.address = emitter.unit.facts.address(op.indices, shape_of(op.array))
         self._tag = emitter.unit.module.alias_tag(emitter.unit.buffers.pool(op.array))
 
     def _place(self, address: Index) -> Value:
@@ -61,11 +90,28 @@ class _Access:
             symbol, result, *(aligned if operand is place else operand for operand in operands)
         )
 
+    def places(self) -> list[Value]:
+        """The element of each lane. A lane that is off has that of the first which is on."""
+        code, steps = self._code, self._emitter.index(self.address)
+        if self._mask is not None:
+            first = code.intrinsic("cttz", code.bits(self._mask), flags=[literal(True, "i1")])
+            steps = code.select(self._mask, steps, code.lane(steps, first))
+        return [
+            code.offset(self._base, self._element, code.lane(steps, word(lane)))
+            for lane in range(self._count)
+        ]
+
+    def load_at(self, pointer: Value) -> Value:
+        return self._code.assign(self._element, 1, f"load {self._element}, {pointer}{self._tag}")
+
+    def store_at(self, pointer: Value, value: Value) -> None:
+        self._code.line(f"store {value}, {pointer}{self._tag}")
+
     def _reversed(self, value: Value) -> Value:
         return self._code.shuffle(value, range(self._count - 1, -1, -1))
 
     def load(self) -> Value:
-        code, address, count, mask = self._code, self._address, self._count, self._mask
+        code, address, count, mask = self._code, self.address, self._count, self._mask
         if not self._emitter.varies(address):
             return self._load(address)
         stride = self._emitter.stride(address)
@@ -84,7 +130,7 @@ class _Access:
         )
 
     def _strided(self, stride: Index) -> Value:
-        code, address, count, step = self._code, self._address, self._count, stride.value
+        code, address, count, step = self._code, self.address, self._count, stride.value
         if step is not None and 0 < step <= WIDEST_SHUFFLED_STRIDE:
             # The last load is moved back, so that it ends at the last element wanted.
             span = step * (count - 1) + 1
@@ -107,7 +153,7 @@ class _Access:
         return result
 
     def store(self, value: Value) -> None:
-        code, address, count, mask = self._code, self._address, self._count, self._mask
+        code, address, count, mask = self._code, self.address, self._count, self._mask
         if value.lanes == 1 and not self._emitter.varies(address):
             self._store(address, value)
             return

@@ -21,9 +21,11 @@ from volte.ir.verifier import MalformedIR
 RULES: dict[type[Op], Rule] = {
     nodes.Apply: scalars.emit_apply,
     nodes.Check: scalars.emit_check,
+    nodes.Name: scalars.emit_name,
     nodes.Threads: scalars.emit_threads,
     nodes.Read: elements.emit_read,
     nodes.Update: elements.emit_update,
+    nodes.Accumulate: elements.emit_accumulate,
     nodes.Empty: memory.emit_empty,
     nodes.Copy: memory.emit_copy,
     nodes.Table: memory.emit_table,

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 
 from volte.codegen import maths
 from volte.codegen.text import Code, Value, element_name, literal
+from volte.ir.table import neutral
+from volte.ir.types import value_of
 from volte.ir.values import BOOL, Scalar
 
 # For floats, signed integers, and unsigned ones or bools.
@@ -41,6 +43,21 @@ def apply(code: Code, name: str, type: Scalar, *operands: Value) -> Value:
         code.module.globals.update(definition.globals)
         return code.call(definition.symbol, given[0], *given)
     return _RULES[name](code, type, operands)
+
+
+def identity(operator: str, type: Scalar, lanes: int = 1) -> Value:
+    """Adding -0 changes nothing, not even the sign of a zero."""
+    number = -0.0 if operator == "add" and type.is_float else value_of(neutral(operator, type))
+    return literal(number, element_name(type), lanes)
+
+
+def fold(code: Code, operator: str, type: Scalar, value: Value, lanes: int) -> Value:
+    """Combine the halves of a vector until so many lanes are left."""
+    while (half := value.lanes // 2) >= lanes:
+        value = apply(
+            code, operator, type, *(code.shuffle(value, range(start, start + half)) for start in (0, half))
+        )
+    return value
 
 
 def cast(code: Code, value: Value, source: Scalar, target: Scalar) -> Value:

@@ -62,5 +62,9 @@ def emit_check(emitter: Emitter, op: nodes.Check) -> None:
         code.give_up(literal(FAILED, "i32"))
 
 
+def emit_name(emitter: Emitter, op: nodes.Name) -> None:
+    emitter.values[op.result] = emitter.operand(op.operands[0])
+
+
 def emit_threads(emitter: Emitter, op: nodes.Threads) -> None:
     emitter.values[op.result] = emitter.code.call("volte_threads", word(0), CONTEXT)

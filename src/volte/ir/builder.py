@@ -371,6 +371,13 @@ class Builder:
         ]
         return fresh(first.type, differing)
 
+    def name(self, index: Index, least: int = 0) -> Index:
+        """A variable for a size or position that is known to be at least `least`. It keeps expressions small."""
+        if all(isinstance(atom, Var) for atom in index.atoms()):
+            return index
+        interval = (max(index.interval[0], least), max(min(index.interval[1], SIZE_RANGE[1]), least))
+        return Index.of(self.emit(nodes.Name((index,), (Var(INT64, interval),))).result)
+
     def threads(self) -> Index:
         return Index.of(self.emit(nodes.Threads((), (Var(INT64, (1, SIZE_RANGE[1])),))).result)
 

@@ -62,7 +62,10 @@ class _Interpreter:
                 return (operands[0][_position(operands[0], operands[1:])],)
             case nodes.Update():
                 array = operands[0].copy()
-                array[_position(array, operands[2:])] = operands[1]
+                position, value = _position(array, operands[2:]), operands[1]
+                if isinstance(op, nodes.Accumulate):
+                    value = table.evaluate(op.operator, [array[position], value], element_of(op.array))
+                array[position] = value
                 return (array,)
             case nodes.Check():
                 if not operands[0]:
@@ -97,7 +100,7 @@ class _Interpreter:
             case nodes.Threads():
                 # More than one, so that tests divide their work as native code does.
                 return (np.int64(3),)
-            case nodes.Copy():
+            case nodes.Copy() | nodes.Name():
                 return operands
             case nodes.Commit():
                 operands[0][...] = operands[1]

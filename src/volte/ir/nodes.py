@@ -192,6 +192,17 @@ class Update(_OnArray):
         return as_indices(self.operands[2:])
 
 
+class Accumulate(Update):
+    """`(array, value, *indices)`: the array with one element combined with the value.
+
+    It is made by the last pass before buffers are placed, and so no rewriter meets it.
+    """
+
+    def __init__(self, operator: str, operands: Sequence[Operand], result: Var) -> None:
+        super().__init__(operands, (result,))
+        self.operator = operator
+
+
 class Empty(Op):
     """`(*shape)`: an array whose elements are arbitrary."""
 
@@ -271,8 +282,8 @@ class Schedule:
     """How a loop may run, and how it will."""
 
     reductions: tuple[str | None, ...] | None = None
-    """Present if the iterations are independent. Per carry: the operator that accumulates into that scalar,
-    or None for an array, which is updated in place at cells that no other iteration touches."""
+    """Present if the iterations are independent. Per carry: the operator that accumulates into it,
+    or None for an array that is updated in place at cells which no other iteration touches."""
     obstacle: str = ""
     """Otherwise, why not, for `explain`."""
     lanes: int = 1
@@ -280,6 +291,8 @@ class Schedule:
     tail_lanes: int = 1
     """Likewise for those that are left over, under a mask."""
     threaded: bool = False
+    remark: str = ""
+    """What else `explain` should say of the loop."""
 
 
 SEQUENTIAL = Schedule()
@@ -440,6 +453,10 @@ class Unpack(Op):
 
 class Pack(Op):
     """`(*fields)`: a record."""
+
+
+class Name(Op):
+    """`(index,)`: the same integer as a variable of its own, so that the index algebra does not look inside."""
 
 
 class Threads(Op):

@@ -81,7 +81,8 @@ class _Printer:
             case nodes.Read():
                 return f"read {self.name(op.array)}[{self.operands(op.indices)}]"
             case nodes.Update():
-                return f"update {self.name(op.array)}[{self.operands(op.indices)}] = {self.operand(op.value)}"
+                sign = f"{op.operator}=" if isinstance(op, nodes.Accumulate) else "="
+                return f"update {self.name(op.array)}[{self.operands(op.indices)}] {sign} {self.operand(op.value)}"
             case nodes.Table():
                 return "table " + " ".join(repr(op.values).split())
             case nodes.Call():

@@ -1,13 +1,21 @@
-"""Marks the loops whose iterations are proved independent, so that they may be vectorised and threaded."""
+"""Marks the loops whose iterations are proved independent, so that they may be vectorised and threaded.
+
+A loop that only accumulates into an array counts too, wherever its writes land: they become `Accumulate` ops,
+which vectors make lane by lane and threads make in copies of their own.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
+from volte.analysis.accumulations import accumulations
 from volte.analysis.independence import independence
 from volte.ir import nodes
 from volte.ir.facts import Facts
-from volte.ir.nodes import Function, Op, Region, Schedule
+from volte.ir.nodes import Function, Op, Region
+from volte.ir.types import is_array, use
+from volte.ir.values import Var
 
 
 def mark_independent_loops(function: Function, exact: bool) -> Function:
@@ -20,11 +28,15 @@ def mark_independent_loops(function: Function, exact: bool) -> Function:
         if not op.regions:
             return op
         op = op.replace(regions=list(map(region, op.regions, _facts_within(op, facts))))
-        if isinstance(op, nodes.Loop) and not op.independent:
-            verdict = independence(op, facts, exact)
-            schedule = Schedule(obstacle=verdict) if isinstance(verdict, str) else Schedule(verdict)
-            return op.replace(schedule=schedule)
-        return op
+        if not isinstance(op, nodes.Loop) or op.independent:
+            return op
+        verdict = independence(op, facts, exact)
+        if isinstance(verdict, str) and not exact and (other := _accumulating(op)) is not None:
+            second = independence(other, facts, exact)
+            op, verdict = (op, verdict) if isinstance(second, str) else (other, second)
+        if isinstance(verdict, str):
+            return op.replace(schedule=dataclasses.replace(op.schedule, obstacle=verdict))
+        return op.replace(schedule=dataclasses.replace(op.schedule, reductions=verdict))
 
     return Function(function.name, region(function.body, Facts()))
 
@@ -37,3 +49,32 @@ def _facts_within(op: Op, outside: Facts) -> Sequence[Facts]:
         inner[0].assume(op.condition, True)
         inner[1].assume(op.condition, False)
     return inner
+
+
+def _accumulating(loop: nodes.Loop) -> nodes.Loop | None:
+    """The loop with every accumulation in it made an op of its own, if there are any."""
+    count = 0
+
+    def convert(region: Region) -> Region:
+        nonlocal count
+        found = accumulations(region)
+        count += len(found)
+        dropped = {op for accumulation in found.values() for op in (accumulation.read, accumulation.combine)}
+        ops: list[Op] = []
+        for op in region.ops:
+            if isinstance(op, nodes.Update) and op in found:
+                name, operands = found[op].term
+                value = operands[0]
+                if name is not None:
+                    ops.append(nodes.Apply(name, operands, Var(op.value.type)))
+                    value = use(ops[-1].result)
+                ops.append(nodes.Accumulate(found[op].operator, (op.array, value, *op.indices), op.result))
+                ops[-1].location = op.location
+            elif op not in dropped:
+                ops.append(op.replace(regions=list(map(convert, op.regions))) if op.regions else op)
+        return Region(region.parameters, tuple(ops), region.results)
+
+    if loop.exits_early or not any(map(is_array, loop.carries)):
+        return None
+    body = convert(loop.body)
+    return loop.replace(regions=[body]) if count else None

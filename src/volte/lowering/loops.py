@@ -3,57 +3,108 @@
     %y = map %i < %n                    %y = independent loop %i < %n carrying %a = (empty %n)
       yield f(%i)                         yield True, (update %a[%i] = f(%i))
 
-Every scatter here can work in place; `untangle_scatters` has seen to that.
+Every scatter here can work in place; `untangle_scatters` has seen to that. An op is lowered in three steps
+(`start`, `traverse`, `finish`), so that `strips.py` can traverse it a few rows at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from volte.analysis.accesses import accesses, guard_facts, taken_whole
 from volte.analysis.reductions import REGROUPED
 from volte.ir import nodes
-from volte.ir.index import ZERO, Index, minimum, unravel
+from volte.ir.index import ZERO, Index, minimum, product, unravel
 from volte.ir.nodes import SEQUENTIAL, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
 from volte.ir.types import Operand, Shape, as_indices, element_of
-from volte.ir.values import FLOAT32, FLOAT64, Var
+from volte.ir.values import FLOAT32, FLOAT64, Scalar, Var
 from volte.lowering.nests import Level, plan_nest
-from volte.optimise.simplify import rebuild
 
 SINGLE_PRECISION_RUN = 4096
-"""How many float32 terms are summed before the subtotal moves into a float64. NumPy's pairwise sums are as accurate."""
+"""How many float32 terms are summed before the subtotal moves into a float64, to be as accurate as NumPy's pairs."""
 
 Carries = Sequence[Operand]
 Step = Callable[[Shape, Carries], Carries]
 """From a point and the carries to the next carries."""
 
 
-def lower_to_loops(function: Function, exact: bool) -> Function:
-    return rebuild(function, _Lowering(function, exact))
+@dataclass(frozen=True, slots=True)
+class Box:
+    start: Shape
+    extents: Shape
 
 
-class _Lowering(Rewriter):
-    def __init__(self, function: Function, exact: bool) -> None:
+class Lowering(Rewriter):
+    def __init__(self, function: Function, exact: bool, moved: Collection[Op] = ()) -> None:
+        """`moved` are the ops that will not run as a whole where they stand."""
         super().__init__()
         self._exact = exact
-        self._recycled = _recyclable(function.body)
         self._known = guard_facts(function)
+        self._recycled = _recyclable(function.body, moved)
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        match op:
-            case nodes.Map():
-                return self._map(op)
-            case nodes.Reduce():
-                return self._reduce(op)
-            case nodes.Scatter():
-                return self._scatter(op)
-        return super().rewrite(op)
+        if not isinstance(op, nodes.Parallel):
+            return super().rewrite(op)
+        whole = Box((ZERO,) * len(op.extents), self.builder.tidy(self.indices(op.extents)))
+        return self.finish(op, self.traverse(op, whole, self.start(op)))
 
-    def _levels(self, op: nodes.Parallel, in_order: bool) -> list[Level]:
-        levels = plan_nest(op, self._known, in_order)
-        return [Level(level.axes, self.indices(level.extents), level.unrolled) for level in levels]
+    def start(self, op: nodes.Parallel) -> Carries:
+        if isinstance(op, nodes.Scatter):
+            return [self.operand(op.array)]
+        if isinstance(op, nodes.Reduce):
+            return list(map(neutral, op.operators, self._total_types(op)))
+        old, extents = self._recycled.get(op), self.indices(op.extents)
+        return [
+            self.operand(old) if old and k == 0 else self.builder.empty(element_of(result), extents)
+            for k, result in enumerate(op.results)
+        ]
+
+    def finish(self, op: nodes.Parallel, carries: Carries) -> Carries:
+        if isinstance(op, nodes.Reduce):
+            return list(map(self.builder.cast, carries, map(element_of, op.results)))
+        return carries
+
+    def schedule(self, op: nodes.Parallel) -> Schedule:
+        if isinstance(op, nodes.Reduce):
+            return SEQUENTIAL if self._keeps_order(op) else Schedule(op.operators)
+        return (
+            SEQUENTIAL
+            if isinstance(op, nodes.Scatter) and not op.unique
+            else Schedule((None,) * len(op.results))
+        )
+
+    def _keeps_order(self, op: nodes.Parallel) -> bool:
+        if isinstance(op, nodes.Scatter):
+            return not op.unique and (op.operator is None or self._exact)
+        if not isinstance(op, nodes.Reduce) or not self._exact:
+            return False
+        pairs = zip(op.operators, op.results, strict=True)
+        return any(operator in REGROUPED and element_of(result).is_float for operator, result in pairs)
+
+    def _total_types(self, op: nodes.Reduce) -> list[Scalar]:
+        is_long = not self._exact and not product(op.extents).within((0, SINGLE_PRECISION_RUN))
+        pairs = zip(op.operators, map(element_of, op.results), strict=True)
+        return [FLOAT64 if is_long and pair == ("add", FLOAT32) else pair[1] for pair in pairs]
+
+    def traverse(
+        self,
+        op: nodes.Parallel,
+        box: Box,
+        carries: Carries,
+        place: Callable[[Shape], Shape] = tuple,
+        remark: str = "",
+    ) -> Carries:
+        """Run the op's points in a box. A map puts each element at `place(point)`."""
+        levels = plan_nest(op, box.extents, self._known, self._keeps_order(op))
+        schedule = dataclasses.replace(self.schedule(op), remark=remark)
+        if isinstance(op, nodes.Reduce):
+            return self._reduce(op, levels, box.start, carries, schedule)
+        step = self._scatter_step(op) if isinstance(op, nodes.Scatter) else self._map_step(op, place)
+        return self._nest(levels, box.start, carries, step, schedule)
 
     def _nest(
         self, levels: Sequence[Level], point: Shape, carries: Carries, step: Step, schedule: Schedule
@@ -63,7 +114,7 @@ class _Lowering(Rewriter):
         level, *inner = levels
 
         def body(index: Index, *current: Operand) -> Carries:
-            return self._nest(inner, _placed(point, level, index), current, step, schedule)
+            return self._nest(inner, _moved(point, level, index), current, step, schedule)
 
         if not level.unrolled:
             return self.builder.loop(level.count, carries, body, schedule)
@@ -78,27 +129,22 @@ class _Lowering(Rewriter):
         self.bound[old] = before
         return results
 
-    def _map(self, op: nodes.Map) -> Carries:
-        builder, extents, old = self.builder, self.indices(op.extents), self._recycled.get(op)
-        arrays = [
-            self.operand(old) if old and k == 0 else builder.empty(element_of(result), extents)
-            for k, result in enumerate(op.results)
-        ]
+    def _map_step(self, op: nodes.Parallel, place: Callable[[Shape], Shape]) -> Step:
+        def step(point: Shape, arrays: Carries) -> Carries:
+            old = self._recycled.get(op)
+            values = self._inline_over(op.body, point, old, arrays[0]) if old else self.inline(op.body, point)
+            return [
+                self.builder.update(array, place(point), value)
+                for array, value in zip(arrays, values, strict=True)
+            ]
 
-        def step(point: Shape, current: Carries) -> Carries:
-            values = (
-                self._inline_over(op.body, point, old, current[0]) if old else self.inline(op.body, point)
-            )
-            return [builder.update(array, point, value) for array, value in zip(current, values, strict=True)]
+        return step
 
-        origin = (ZERO,) * len(extents)
-        return self._nest(self._levels(op, False), origin, arrays, step, Schedule((None,) * len(arrays)))
-
-    def _scatter(self, op: nodes.Scatter) -> Carries:
+    def _scatter_step(self, op: nodes.Scatter) -> Step:
         builder = self.builder
 
-        def step(point: Shape, current: Carries) -> Carries:
-            (array,) = current
+        def step(point: Shape, arrays: Carries) -> Carries:
+            (array,) = arrays
             enabled, value, *place = self._inline_over(op.body, point, op.array, array)
             indices = as_indices(place)
 
@@ -110,68 +156,58 @@ class _Lowering(Rewriter):
                 )
                 return (builder.update(array, indices, new),)
 
-            return builder.branch(enabled, write, lambda: current)
+            return builder.branch(enabled, write, lambda: arrays)
 
-        levels = self._levels(op, in_order=not op.unique and (op.operator is None or self._exact))
-        schedule = Schedule((None,)) if op.unique else SEQUENTIAL
-        return self._nest(levels, (ZERO,) * len(op.extents), [self.operand(op.array)], step, schedule)
+        return step
 
-    def _reduce(self, op: nodes.Reduce) -> Carries:
-        builder, types = self.builder, list(map(element_of, op.results))
-        pairs = list(zip(op.operators, types, strict=True))
-        in_order = self._exact and any(type.is_float and operator in REGROUPED for operator, type in pairs)
-        schedule = SEQUENTIAL if in_order else Schedule(op.operators)
-        levels, origin = self._levels(op, in_order), (ZERO,) * len(op.extents)
-        starts = [neutral(*pair) for pair in pairs]
+    def _reduce(
+        self, op: nodes.Reduce, levels: list[Level], origin: Shape, totals: Carries, schedule: Schedule
+    ) -> Carries:
+        builder, types, wide = self.builder, list(map(element_of, op.results)), self._total_types(op)
 
-        def step(point: Shape, totals: Carries) -> Carries:
-            return list(map(self._combine, op.operators, totals, self.inline(op.body, point)))
+        def step(point: Shape, before: Carries) -> Carries:
+            return list(map(self._combine, op.operators, before, self.inline(op.body, point)))
 
-        looped = [level for level in levels if not level.unrolled]
-        is_short = all(level.count.within((0, SINGLE_PRECISION_RUN)) for level in looped) and len(looped) <= 1
-        if in_order or is_short or ("add", FLOAT32) not in pairs:
-            return self._nest(levels, origin, starts, step, schedule)
+        if types == wide:
+            return self._nest(levels, origin, totals, step, schedule)
+        depth = max((k for k, level in enumerate(levels) if not level.unrolled), default=0)
+        last, *inner = levels[depth:] or [Level((), ())]
 
-        wide = [FLOAT64 if pair == ("add", FLOAT32) else pair[1] for pair in pairs]
-        *outer, last = looped
-
-        def row(point: Shape, totals: Carries) -> Carries:
+        def row(point: Shape, before_row: Carries) -> Carries:
             def run(number: Index, *before: Operand) -> Carries:
-                start = number * SINGLE_PRECISION_RUN
+                first = number * SINGLE_PRECISION_RUN
 
                 def term(index: Index, *current: Operand) -> Carries:
-                    inner = levels[len(looped) :]
-                    return self._nest(inner, _placed(point, last, start + index), current, step, schedule)
+                    return self._nest(inner, _moved(point, last, first + index), current, step, schedule)
 
-                subtotals = builder.loop(
-                    minimum(last.count - start, SINGLE_PRECISION_RUN), starts, term, schedule
-                )
+                count = minimum(last.count - first, SINGLE_PRECISION_RUN)
+                subtotals = builder.loop(count, list(map(neutral, op.operators, types)), term, schedule)
                 return list(map(builder.apply, op.operators, before, map(builder.cast, subtotals, wide)))
 
-            return builder.loop(
-                (last.count + (SINGLE_PRECISION_RUN - 1)) // SINGLE_PRECISION_RUN, totals, run, schedule
-            )
+            runs = (last.count + (SINGLE_PRECISION_RUN - 1)) // SINGLE_PRECISION_RUN
+            return builder.loop(runs, before_row, run, schedule)
 
-        totals = self._nest(outer, origin, list(map(builder.cast, starts, wide)), row, schedule)
-        return list(map(builder.cast, totals, types))
+        return self._nest(levels[:depth], origin, totals, row, schedule)
 
     def _combine(self, operator: str, total: Operand, value: Operand) -> Operand:
         return self.builder.accumulate(operator, total, value, fused=not self._exact)
 
 
-def _placed(point: Shape, level: Level, index: Index) -> Shape:
-    placed = dict(zip(level.axes, unravel(index, level.extents), strict=True))
-    return tuple(placed.get(axis, old) for axis, old in enumerate(point))
+def _moved(point: Shape, level: Level, index: Index) -> Shape:
+    steps = dict(zip(level.axes, unravel(index, level.extents), strict=True))
+    return tuple(old + steps.get(axis, 0) for axis, old in enumerate(point))
 
 
-def _recyclable(region: Region) -> dict[Op, Var]:
+def _recyclable(region: Region, moved: Collection[Op]) -> dict[Op, Var]:
     """For each map that can be written over a temporary which it is the last to read: that temporary."""
     found: dict[Op, Var] = {}
-    live = set().union(*(result.variables for result in region.results))
+    live = set().union(
+        *(result.variables for result in region.results), *(op.uses for op in region.ops if op in moved)
+    )
     for op in reversed(region.ops):
         for inner in op.regions:
-            found |= _recyclable(inner)
-        if isinstance(op, nodes.Map) and op.results:
+            found |= _recyclable(inner, moved)
+        if isinstance(op, nodes.Map) and op.results and op not in moved:
             dying = [var for var in (op.uses & region.defined) - live if var.type == op.results[0].type]
             candidates = sorted(
                 (var for var in dying if _is_read_in_step(op, var)), key=lambda var: var.order
@@ -182,7 +218,17 @@ def _recyclable(region: Region) -> dict[Op, Var]:
 
 
 def _is_read_in_step(op: nodes.Map, array: Var) -> bool:
-    point = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in op.space)
-    if not isinstance(array.definition, nodes.Map) or array in taken_whole(op):
+    """An argument's memory, which a carry may be, is never used for anything else."""
+    source = array.definition
+    is_new = isinstance(source, nodes.Map) or (
+        isinstance(source, nodes.Loop) and _fills_new_array(source, array)
+    )
+    if not is_new or array in taken_whole(op):
         return False
+    point = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in op.space)
     return all(access.indices == point for access in accesses(op.body.ops) if access.array is array)
+
+
+def _fills_new_array(loop: nodes.Loop, result: Var) -> bool:
+    first = loop.initial[loop.results.index(result)]
+    return loop.independent and isinstance(first, Var) and isinstance(first.definition, nodes.Empty)

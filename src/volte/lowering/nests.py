@@ -33,14 +33,17 @@ class Level:
         return product(self.extents)
 
 
-def plan_nest(op: nodes.Parallel, facts: Facts, in_order: bool) -> list[Level]:
-    """The levels, outermost first. Axes of extent 1 have none. `in_order` keeps the order of the points."""
+def plan_nest(op: nodes.Parallel, extents: Shape, facts: Facts, in_order: bool) -> list[Level]:
+    """The levels for a box of the op's points, outermost first. Axes of extent 1 have none.
+
+    `in_order` keeps the order of the points.
+    """
     addresses = _addresses(op, facts)
     levels: list[Level] = []
-    for axis, (var, extent) in enumerate(op.space):
+    for axis, ((var, whole), extent) in enumerate(zip(op.space, extents, strict=True)):
         if extent == 1:
             continue
-        if levels and _is_contiguous(op, op.body.parameters[levels[-1].axes[-1]], var, extent, addresses):
+        if levels and _is_contiguous(op, op.body.parameters[levels[-1].axes[-1]], var, whole, addresses):
             levels[-1] = Level((*levels[-1].axes, axis), (*levels[-1].extents, extent))
         else:
             levels.append(Level((axis,), (extent,)))

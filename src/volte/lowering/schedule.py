@@ -49,7 +49,9 @@ class _Scheduler:
             if isinstance(op, nodes.Loop):
                 total += self._cheapest_loop(op)
             else:
-                total += max(own_cost(op), 1) + max(map(self.cheapest, op.regions), default=0)
+                total += (3 if isinstance(op, nodes.Accumulate) else max(own_cost(op), 1)) + max(
+                    map(self.cheapest, op.regions), default=0
+                )
         return total
 
     def _cheapest_loop(self, loop: nodes.Loop) -> float:
@@ -102,7 +104,7 @@ class _Scheduler:
                 total += spread * usual(op.count) * max(inner[0] + 1 + masking, _latency(op) / copies)
             elif isinstance(op, nodes.Branch):
                 total += 4 + sum(inner) if diverges(op, varying) else 1 + max(inner)
-            elif varying.isdisjoint(op.uses):
+            elif varying.isdisjoint(op.uses) and not isinstance(op, nodes.Accumulate):
                 total += own_cost(op) / copies
             elif isinstance(op, nodes.Read | nodes.Update):
                 total += self._access_cost(op, index, varying, lanes)
@@ -115,6 +117,8 @@ class _Scheduler:
     ) -> float:
         stride = lane_stride(self._facts.address(op.indices, shape_of(op.array)), index, varying)
         step = None if stride is None else stride.value
+        if isinstance(op, nodes.Accumulate):
+            return 3 if step in (1, -1) else LATENCY if step == 0 else lanes * (LANE_BY_LANE + 2)
         if step is not None and abs(step) <= (WIDEST_SHUFFLED_STRIDE if isinstance(op, nodes.Read) else 1):
             return max(2 * abs(step) - 1, 1)
         return lanes * (LANE_BY_LANE if stride is not None else LANE_BY_LANE + 0.5)
@@ -125,7 +129,9 @@ class _Scheduler:
             if isinstance(op, nodes.Loop):
                 threaded = may_thread and _is_worth_threading(op, sequential_depth)
                 schedule = dataclasses.replace(self._vectorised.get(op, op.schedule), threaded=threaded)
-                inner = self.apply(op.body, sequential_depth + 1, may_thread and not threaded)
+                # A loop that needs a copy of an array per thread may find at run time that it cannot afford them.
+                is_shared = threaded and not _accumulates(op)
+                inner = self.apply(op.body, sequential_depth + 1, may_thread and not is_shared)
                 op = op.replace(regions=[op.body if op in self._vectorised else inner], schedule=schedule)
             elif op.regions:
                 op = op.replace(regions=[self.apply(arm, sequential_depth, may_thread) for arm in op.regions])
@@ -152,6 +158,13 @@ def _runs_in_place(loop: nodes.Loop) -> bool:
         versions(loop.body, carry, following) is not None
         for carry, following in zip(loop.carries, loop.following, strict=True)
         if is_array(carry)
+    )
+
+
+def _accumulates(loop: nodes.Loop) -> bool:
+    return any(
+        operator and is_array(carry)
+        for operator, carry in zip(loop.schedule.reductions or (), loop.carries, strict=False)
     )
 
 

@@ -1,0 +1,219 @@
+"""Splits innermost loops into border and interior, so that the interior has no clamps, tests or checks.
+
+    loop %j < %n                             loop %side < 2
+      yield read %a[max(%j - 1, 0)]            loop over the left or the right border: the body as it was
+                                               loop over the interior, after the left one: read %a[%j - 1]
+
+A test whose slope along the loop is constant changes its answer at most once, at a place that is known before
+the loop starts. The iterations keep their order and the borders keep their checks, so an error is raised
+exactly when it would have been.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from volte.analysis.cost import size
+from volte.analysis.dependence import defined_within
+from volte.analysis.index_slopes import index_slope
+from volte.ir import nodes
+from volte.ir.facts import Facts
+from volte.ir.folding import applied
+from volte.ir.index import ZERO, Compound, Index, maximum, minimum
+from volte.ir.nodes import Function, Op, Region
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, as_index
+from volte.ir.values import Var
+from volte.optimise.simplify import rebuild
+
+SHORTEST_SPLIT_LOOP = 16
+WIDEST_BORDER = 32
+MOST_OPS_IN_PIECES = 80
+"""A body that is no larger is also split at a place that may be anywhere, with both pieces simplified."""
+
+Carries = Sequence[Operand]
+
+
+def split_borders(function: Function) -> Function:
+    return rebuild(function, _Splitting())
+
+
+def _comparison(name: str, operands: Sequence[Operand]) -> Index | None:
+    """What is not negative exactly when the comparison holds."""
+    if name not in ("less", "less_equal") or not isinstance(operands[0], Index):
+        return None
+    return as_index(operands[1]) - operands[0] - (name == "less")
+
+
+def _required(condition: Operand, truth: bool = True) -> Iterator[Index]:
+    """Some of what must not be negative for a condition to have this truth."""
+    op = condition.definition if isinstance(condition, Var) else None
+    if inverted := applied(condition, "invert"):
+        yield from _required(inverted[0], not truth)
+    elif parts := applied(condition, "bitwise_and" if truth else "bitwise_or"):
+        for part in parts:
+            yield from _required(part, truth)
+    elif isinstance(op, nodes.Apply) and (gap := _comparison(op.name, op.operands)) is not None:
+        yield gap if truth else -gap - 1
+
+
+def _tests(body: Region) -> Iterator[Index]:
+    """Expressions whose sign, if it were known, would simplify the body."""
+    pending = [value for value in body.results if isinstance(value, Index)]
+    for op in body.walk():
+        values = (*op.operands, *(value for region in op.regions for value in region.results))
+        pending += [value for value in values if isinstance(value, Index)]
+        if isinstance(op, nodes.Apply) and (gap := _comparison(op.name, op.operands)) is not None:
+            yield gap
+        elif (
+            isinstance(op, nodes.Apply)
+            and op.name in ("equal", "not_equal")
+            and isinstance(op.operands[0], Index)
+        ):
+            difference = op.operands[0] - as_index(op.operands[1])
+            yield from (difference, -difference)
+    seen: set[Compound] = set()
+    while pending:
+        for atom in pending.pop().atoms():
+            if isinstance(atom, Compound) and atom not in seen:
+                seen.add(atom)
+                pending += (atom.left, atom.right)
+                if atom.kind != "floor_divide":
+                    yield atom.left - atom.right
+                elif atom.right.terms:
+                    # A remainder that wraps around at the ends of the loop, as that of a periodic neighbour does.
+                    yield from (atom.left, atom.right - 1 - atom.left)
+
+
+class _Cuts:
+    """Where a loop can be split. Each goal is an expression that is not negative on one side of a place."""
+
+    def __init__(self, loop: nodes.Loop, facts: Facts) -> None:
+        self._loop, self._facts = loop, facts
+        self._inner = defined_within(loop.body) - {loop.index}
+        checks = (op for op in loop.body.ops if isinstance(op, nodes.Check))
+        required = [
+            goal for check in checks for goal in _required(check.condition) if self._is_monotone(goal)
+        ]
+        self.interior = dict.fromkeys(required)
+        """The goals that hold in all but the first or last few iterations, or in all if no check fails."""
+        self.anywhere: dict[Index, None] = {}
+        for test in dict.fromkeys(filter(self._is_monotone, _tests(loop.body))):
+            rising = test if self.step(test) > 0 else -test - 1
+            place = self.place(rising)
+            if test in self.interior or -test - 1 in self.interior:
+                continue
+            if facts.nonnegative(WIDEST_BORDER - place):
+                self.interior[rising] = None
+            elif facts.nonnegative(place - loop.count + WIDEST_BORDER):
+                self.interior[-rising - 1] = None
+            else:
+                self.anywhere[rising] = None
+
+    def _is_monotone(self, goal: Index) -> bool:
+        index = self._loop.index
+        if index not in goal.variables or not self._inner.isdisjoint(goal.variables):
+            return False
+        least, most = index_slope(goal, index, self._facts)
+        # The place is computed from the goal's value in the first iteration, which must not wrap.
+        return least == most != 0 and self._facts.within(goal.substitute({index: ZERO}), (-(2**62), 2**62))
+
+    def step(self, goal: Index) -> int:
+        return int(index_slope(goal, self._loop.index, self._facts)[0])
+
+    def place(self, rising: Index) -> Index:
+        """The first index at which a rising goal holds."""
+        return -(rising.substitute({self._loop.index: ZERO}) // self.step(rising))
+
+
+class _Splitting(Rewriter):
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        ops, before = self.builder.current.ops, len(self.builder.current.ops)
+        results = super().rewrite(op)
+        loop = ops[-1] if len(ops) > before else None
+        if (
+            not isinstance(op, nodes.Loop)
+            or not isinstance(loop, nodes.Loop)
+            or not results
+            or not _may_split(loop)
+        ):
+            return results
+        cuts = _Cuts(loop, self.builder.facts)
+        anywhere = (
+            list(cuts.anywhere) if len(cuts.anywhere) <= 2 and size(loop.body) <= MOST_OPS_IN_PIECES else []
+        )
+        if not cuts.interior and not anywhere:
+            return results
+        ops.pop()
+        pieces = _Pieces(self, loop, cuts)
+        finals = (
+            pieces.around_interior()
+            if cuts.interior
+            else pieces.at(anywhere, ZERO, pieces.count, [], loop.initial)
+        )
+        renamed = Rewriter(self.builder)
+        renamed.bind(loop.results, finals)
+        return renamed.operands(results)
+
+
+def _may_split(loop: nodes.Loop) -> bool:
+    if loop.schedule.lanes > 1 or loop.count.interval[1] < SHORTEST_SPLIT_LOOP or loop.exits_early:
+        return False
+    inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
+    return all(op.count.interval[1] < SHORTEST_SPLIT_LOOP for op in inner) and not any(
+        var.sizes for var in loop.carries
+    )
+
+
+class _Pieces:
+    def __init__(self, rewriter: Rewriter, loop: nodes.Loop, cuts: _Cuts) -> None:
+        self._builder, self._loop, self._cuts = rewriter.builder, loop, cuts
+        self.count = self._builder.facts.simplify(maximum(loop.count, 0))
+
+    def _run(self, start: Index, count: Index, known: Sequence[Index], carries: Carries) -> Carries:
+        builder, loop = self._builder, self._loop
+
+        def body(offset: Index, *current: Operand) -> Carries:
+            index = start + offset
+            for goal in (*known, Index.of(loop.index), loop.count - 1 - Index.of(loop.index)):
+                builder.facts.assume_nonnegative(goal.substitute({loop.index: index}))
+            return Rewriter(builder).inline(loop.body, (index, *current))[1:]
+
+        return builder.loop(count, carries, body, loop.schedule)
+
+    def at(
+        self, rising: Sequence[Index], start: Index, stop: Index, known: Sequence[Index], carries: Carries
+    ) -> Carries:
+        if not rising:
+            return self._run(start, stop - start, known, carries)
+        goal, *rest = rising
+        middle = self._builder.facts.simplify(minimum(maximum(self._cuts.place(goal), start), stop))
+        carries = self.at(rest, start, middle, (*known, -goal - 1), carries)
+        return self.at(rest, middle, stop, (*known, goal), carries)
+
+    def around_interior(self) -> Carries:
+        builder, cuts, count = self._builder, self._cuts, self.count
+        starts = [cuts.place(goal) for goal in cuts.interior if cuts.step(goal) > 0]
+        stops = [cuts.place(-goal - 1) for goal in cuts.interior if cuts.step(goal) < 0]
+        start = builder.facts.simplify(functools.reduce(maximum, starts, ZERO))
+        left = builder.facts.simplify(minimum(start, count))
+        stop = builder.facts.simplify(functools.reduce(minimum, stops, count))
+        right = builder.facts.simplify(minimum(count - stop, count - left))
+
+        def interior(length: Index, carries: Carries) -> Carries:
+            return self._run(start, length, list(cuts.interior), carries)
+
+        if left == 0:
+            return self._run(count - right, right, (), interior(stop - start, self._loop.initial))
+        if right == 0:
+            return interior(stop - start, self._run(ZERO, left, (), self._loop.initial))
+
+        # One copy of the general body serves both borders.
+        def side(number: Index, *carries: Operand) -> Carries:
+            width = left + number * (right - left)
+            widest = max(left.interval[1], right.interval[1])
+            border = self._run(number * (count - right), minimum(width, widest), (), carries)
+            return interior((stop - start) * (1 - number), border)
+
+        return builder.loop(Index(2), self._loop.initial, side)

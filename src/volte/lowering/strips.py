@@ -1,0 +1,201 @@
+"""Lowers to loops, running each pipeline in parallel strips of rows, with its stages in small buffers.
+
+    for strip, in parallel                          for strip, in parallel
+      rings = empty                                   for stage: tile = the rows that the strip needs
+      for y from before the strip to its end          the sink's rows of the strip
+        for stage: ring[row % height] = new row
+        the sink's row y
+
+The left form slides a window, and so computes each row once per strip. The right one serves pipelines with
+no halo, or with no whole rows to vectorise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+from volte.analysis.accesses import guard_facts
+from volte.ir import nodes
+from volte.ir.index import ONE, ZERO, Index, maximum, minimum, product, unravel
+from volte.ir.nodes import Function, Op
+from volte.ir.types import Operand, Shape, element_of
+from volte.ir.values import Var
+from volte.lowering.loops import Box, Carries, Lowering
+from volte.lowering.pipelines import FEWEST_ROWS, Pipeline, Stage, find_pipelines
+from volte.optimise.simplify import rebuild
+
+TILE_ELEMENTS = 4096
+"""Of all the stages together, so that a tile stays in the first-level cache."""
+STRIPS_PER_THREAD = 4
+ROWS_PER_HALO_ROW = 16
+"""Strips are made taller, and so fewer, to keep what is computed twice to this share."""
+ROW_ALIGNMENT = 16
+
+
+def lower_to_loops(function: Function, exact: bool, use_pipelines: bool = True) -> Function:
+    pipelines = find_pipelines(function.body, guard_facts(function), exact) if use_pipelines else []
+    return rebuild(function, _Strips(function, exact, pipelines))
+
+
+def _ceiling(value: Index, divisor: Index | int) -> Index:
+    return (value + divisor - 1) // divisor
+
+
+def _floor_of_line(rate: Fraction, row: Index, offset: Fraction) -> Index:
+    scale = math.lcm(rate.denominator, offset.denominator)
+    return (row * int(rate * scale) + int(offset * scale)) // scale
+
+
+class _Strips(Lowering):
+    def __init__(self, function: Function, exact: bool, pipelines: Sequence[Pipeline]) -> None:
+        self._pipelines: dict[Op, Pipeline] = {pipeline.sink: pipeline for pipeline in pipelines}
+        self._stages: set[Op] = {stage.op for pipeline in pipelines for stage in pipeline.stages}
+        super().__init__(function, exact, moved=self._stages | self._pipelines.keys())
+        self._buffers: dict[Var, tuple[Operand, Callable[[Shape], Shape]]] = {}
+        """Where each stage's elements are now: the array, and the way from their indices to its own."""
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if op in self._stages:
+            return None
+        if isinstance(op, nodes.Read) and op.array in self._buffers:
+            array, place = self._buffers[op.array]
+            return (self.builder.read(array, place(self.indices(op.indices))),)
+        return self._pipeline(self._pipelines[op]) if op in self._pipelines else super().rewrite(op)
+
+    def _pipeline(self, pipeline: Pipeline) -> Carries:
+        sink, extents = pipeline.sink, self.indices(pipeline.sink.extents)
+        batch, rows = extents[: pipeline.axis], extents[pipeline.axis]
+        height = self._ring_strip_height(pipeline) if pipeline.slides else self._tile_height(pipeline)
+        strips = _ceiling(rows, height)
+
+        def strip(number: Index, *carries: Operand) -> Carries:
+            *item, position = unravel(number, (*batch, strips))
+            first = position * height
+            run = self._slide if pipeline.slides else self._tile
+            return run(pipeline, tuple(item), first, minimum(first + height, rows), carries)
+
+        carries = self.builder.loop(product(batch) * strips, self.start(sink), strip, self.schedule(sink))
+        return self.finish(sink, carries)
+
+    def _ring_strip_height(self, pipeline: Pipeline) -> Index:
+        extents = self.indices(pipeline.sink.extents)
+        rows, items = extents[pipeline.axis], maximum(product(extents[: pipeline.axis]), 1)
+        threads = self.builder.threads()
+        tall = rows // (threads * (ROWS_PER_HALO_ROW * pipeline.halo))
+        strips = _ceiling(threads * maximum(minimum(tall, STRIPS_PER_THREAD), 1), items)
+        return maximum(_ceiling(rows, strips), 2 * pipeline.halo)
+
+    def _tile_height(self, pipeline: Pipeline) -> Index:
+        row = ZERO
+        for stage in pipeline.stages:
+            elements = product(self.indices(stage.op.extents[pipeline.axis + 1 :]))
+            row += elements * (len(stage.op.results) * math.ceil(stage.window.rate))
+        # Where a stage has one number per row, the rows of a tile are what it vectorises.
+        flat = any(
+            len(op.extents) == pipeline.axis + 1 for op in (pipeline.sink, *(s.op for s in pipeline.stages))
+        )
+        unit = ROW_ALIGNMENT if flat else 1
+        wanted = Index(TILE_ELEMENTS) // maximum(row * unit, 1)
+        return maximum(wanted, max(_ceiling(Index(4 * pipeline.halo), unit).constant, 1)) * unit
+
+    def _rows(self, pipeline: Pipeline, stage: Stage, first: Index, stop: Index) -> tuple[Index, Index]:
+        """The range of the stage's rows that the sink's rows from `first` up to `stop` need."""
+        window, (rows,) = stage.window, self.indices((stage.op.extents[pipeline.axis],))
+        low = -_floor_of_line(-window.rate, first, -window.low)
+        return maximum(low, 0), minimum(_floor_of_line(window.rate, stop - 1, window.high) + 1, rows)
+
+    def _box(self, op: nodes.Parallel, item: Shape, first: Index, rows: Index) -> Box:
+        rest = self.indices(op.extents[len(item) + 1 :])
+        return Box((*item, first, *(ZERO for _ in rest)), (*(ONE for _ in item), rows, *rest))
+
+    def _fill(
+        self, stage: Stage, box: Box, arrays: Carries, place: Callable[[Shape], Shape], kept: str
+    ) -> Carries:
+        outer, self.builder.location = self.builder.location, stage.op.location or self.builder.location
+        filled = self.traverse(stage.op, box, arrays, place, remark=kept)
+        self.builder.location = outer
+        self._buffers.update(
+            {result: (array, place) for result, array in zip(stage.op.results, filled, strict=True)}
+        )
+        return filled
+
+    def _tile(self, pipeline: Pipeline, item: Shape, first: Index, stop: Index, carries: Carries) -> Carries:
+        axis = pipeline.axis
+        for stage in pipeline.stages:
+            low, high = self._rows(pipeline, stage, first, stop)
+            box = self._box(stage.op, item, low, maximum(high - low, 0))
+            tiles = [
+                self.builder.empty(element_of(result), box.extents[axis:]) for result in stage.op.results
+            ]
+            self._fill(stage, box, tiles, _shifted(axis, low), "kept one tile at a time")
+        return self.traverse(
+            pipeline.sink, self._box(pipeline.sink, item, first, maximum(stop - first, 0)), carries
+        )
+
+    def _slide(self, pipeline: Pipeline, item: Shape, first: Index, stop: Index, carries: Carries) -> Carries:
+        builder, axis = self.builder, pipeline.axis
+        rings = [
+            builder.empty(
+                element_of(result),
+                (Index(stage.ring_rows), *_aligned(self.indices(stage.op.extents[axis + 1 :]))),
+            )
+            for stage in pipeline.stages
+            for result in stage.op.results
+        ]
+
+        def step(count: Index, *current: Operand) -> Carries:
+            row, arrays, filled = (
+                first - pipeline.halo + count,
+                iter(current[len(carries) :]),
+                list[Operand](),
+            )
+            for stage in pipeline.stages:
+                low, high = self._rows(pipeline, stage, first, stop)
+                done, due = (
+                    _floor_of_line(stage.window.rate, y, stage.window.high) + 1 for y in (row - 1, row)
+                )
+                start = maximum(done, low)
+                new = minimum(maximum(minimum(due, high) - start, 0), math.ceil(stage.window.rate))
+                filled += self._each_row(
+                    stage, item, start, new, [next(arrays) for _ in stage.op.results], axis
+                )
+            sink, outputs = pipeline.sink, current[: len(carries)]
+            has_begun = builder.apply("less_equal", Index(pipeline.halo), count)
+            box = self._box(sink, item, row, ONE)
+            return (
+                *builder.branch(has_begun, lambda: self.traverse(sink, box, outputs), lambda: outputs),
+                *filled,
+            )
+
+        return builder.loop(stop - first + pipeline.halo, [*carries, *rings], step)[: len(carries)]
+
+    def _each_row(
+        self, stage: Stage, item: Shape, start: Index, count: Index, rings: Carries, axis: int
+    ) -> Carries:
+        place, kept = _wrapped(axis, stage.ring_rows), f"kept in a ring buffer of {stage.ring_rows} rows"
+
+        def row(offset: Index, *arrays: Operand) -> Carries:
+            return self._fill(stage, self._box(stage.op, item, start + offset, ONE), arrays, place, kept)
+
+        filled = self.builder.loop(count, rings, row)
+        self._buffers.update(
+            {result: (ring, place) for result, ring in zip(stage.op.results, filled, strict=True)}
+        )
+        return filled
+
+
+def _shifted(axis: int, first: Index) -> Callable[[Shape], Shape]:
+    return lambda point: (point[axis] - first, *point[axis + 1 :])
+
+
+def _wrapped(axis: int, rows: int) -> Callable[[Shape], Shape]:
+    return lambda point: (point[axis] % rows, *point[axis + 1 :])
+
+
+def _aligned(row: Shape) -> Shape:
+    """Rows that start on cache lines are stored to without straddling any."""
+    if len(row) != 1 or row[0].interval[1] < FEWEST_ROWS:
+        return row
+    return (_ceiling(row[0], ROW_ALIGNMENT) * ROW_ALIGNMENT,)

@@ -142,7 +142,7 @@ def _partial_places(code: Code, op: nodes.Loop, partials: Value, chunk: Value) -
 
 
 def _sweep(emitter: Emitter, array: Var) -> Iterator[tuple[Value, int]]:
-    """For a `for` statement whose body handles so many elements from this position on: whole vectors, then single ones."""
+    """For a `for` statement whose body handles so many elements at this position: vectors, then single ones."""
     code = emitter.code
     counter, size = Variable(code, word(0)), emitter.index(product(shape_of(array)))
     for lanes in (8, 1):

@@ -111,9 +111,18 @@ def _split(host: nodes.Parallel, reduction: nodes.Reduce, term: Region, column: 
     if not joint or not left or not right:
         return None
     join = Region(tuple(next(iter(value.variables)) for value in (*left, *right)), joint, term.results)
-    sides = (remove_dead_code(Region(term.parameters, term.ops, tuple(side))) for side in (left, right))
+    first, second = (
+        remove_dead_code(Region(term.parameters, term.ops, tuple(side))) for side in (left, right)
+    )
     return Contraction(
-        host, reduction, tuple(sorted(with_column - {column})), tuple(sorted(rows)), column, *sides, join
+        host,
+        reduction,
+        tuple(sorted(with_column - {column})),
+        tuple(sorted(rows)),
+        column,
+        first,
+        second,
+        join,
     )
 
 
@@ -126,19 +135,19 @@ class _Tiling(Rewriter):
         super().__init__()
         self._contractions = contractions
         self._vector_bytes = vector_bytes
-        self._computed: dict[Op, tuple[Contraction, Carries]] = {}
+        self._computed: dict[Op, tuple[nodes.Parallel, Carries]] = {}
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if op in self._computed:
-            form, arrays = self._computed[op]
-            point = self.indices(map(Index.of, form.host.body.parameters))
+            host, arrays = self._computed[op]
+            point = self.indices(map(Index.of, host.body.parameters))
             return [self.builder.read(array, point) for array in arrays]
         if (form := self._contractions.get(op)) is None:
             return super().rewrite(op)
         arrays = _Kernel(self, form, self._vector_bytes).emit()
         if isinstance(op, nodes.Map) and op.body.results == tuple(map(use, form.reduction.results)):
             return arrays
-        self._computed[form.reduction] = (form, arrays)
+        self._computed[form.reduction] = (form.host, arrays)
         return super().rewrite(op)
 
 

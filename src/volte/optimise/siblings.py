@@ -30,7 +30,9 @@ Group = list[nodes.Map | nodes.Reduce]
 
 
 def merge_siblings(function: Function) -> Function:
-    groups = {op: group for group in _groups(function.body) if len(group) > 1 for op in group}
+    groups: dict[Op, Group] = {
+        op: group for group in _groups(function.body) if len(group) > 1 for op in group
+    }
     return rebuild(function, _Merging(groups)) if groups else function
 
 

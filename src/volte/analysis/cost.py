@@ -84,7 +84,9 @@ def _estimate(count: Index, known: frozenset[Var]) -> Index | None:
     if count.variables <= known:
         return count
     first = _at_first(count, known)
-    return first if first is not None and (first.terms or first.constant > 1 or count.interval[1] <= 1) else None
+    return (
+        first if first is not None and (first.terms or first.constant > 1 or count.interval[1] <= 1) else None
+    )
 
 
 def _at_first(index: Index, known: frozenset[Var]) -> Index | None:

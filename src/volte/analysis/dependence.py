@@ -11,7 +11,7 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import Index, ravel
 from volte.ir.nodes import Op, Region
-from volte.ir.types import Operand, Shape, is_array, shape_of
+from volte.ir.types import Operand, Shape, is_array, shape_of, variables_of
 from volte.ir.values import INT64, Var
 
 MOST_PAIRS = 400
@@ -63,6 +63,8 @@ def iterations_are_apart(loop: nodes.Loop, family: set[Var], facts: Facts) -> bo
     distinct = list({(access.indices, access.space, access.writes): access for access in found}.values())
     writes = [access for access in distinct if access.writes]
     if len(writes) * len(distinct) > MOST_PAIRS:
+        return False
+    if any(loop.index not in variables_of(write.indices) and not write.space for write in writes):
         return False
     local = defined_within(loop.body)
     return all(

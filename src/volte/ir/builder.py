@@ -18,7 +18,7 @@ import numpy as np
 from volte.errors import Failure, Location
 from volte.ir import folding, nodes
 from volte.ir.facts import Facts
-from volte.ir.index import Index
+from volte.ir.index import Index, maximum
 from volte.ir.nodes import SEQUENTIAL, Op, Region, Schedule
 from volte.ir.table import OPERATIONS, neutral
 from volte.ir.types import (
@@ -372,7 +372,8 @@ class Builder:
         return fresh(first.type, differing)
 
     def name(self, index: Index, least: int = 0) -> Index:
-        """A variable for a size or position that is known to be at least `least`. It keeps expressions small."""
+        """A variable for a size or a position, raised to `least` if need be. It keeps expressions small."""
+        index = self.facts.simplify(maximum(index, least))
         if all(isinstance(atom, Var) for atom in index.atoms()):
             return index
         interval = (max(index.interval[0], least), max(min(index.interval[1], SIZE_RANGE[1]), least))

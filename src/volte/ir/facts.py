@@ -37,6 +37,9 @@ class Facts:
         self._conditions: dict[Var, bool] = {}
         self._equal: dict[Var, Index] = parent._equal if parent else {}
         self._proved: set[Index] = set()
+        self._answers: dict[Index, bool] = {}
+        """What `nonnegative` has said since the last fact was added."""
+        self._simpler: dict[Atom, Index | None] = {}
         self._steps = 0
 
     def child(self) -> Facts:
@@ -54,6 +57,7 @@ class Facts:
         index = self.resolve(index)
         if not index.terms or index.interval[0] >= 0:
             return
+        self._answers, self._simpler = {}, {}
         atom = index.newest
         coefficient, rest = index.split(atom)
         if coefficient.terms:
@@ -101,6 +105,7 @@ class Facts:
             return
         value = Index.of(var) - slope * difference
         known = [(below, bound) for below in (True, False) for bound in self.bounds(var, below)]
+        self._answers, self._simpler = {}, {}
         # A new dict, since the old one is shared with the enclosing regions.
         self._equal = {old: new.substitute({var: value}) for old, new in self._equal.items()} | {var: value}
         for below, (scale, limit) in known:
@@ -150,8 +155,10 @@ class Facts:
         )
 
     def nonnegative(self, index: Index) -> bool:
-        self._steps = MOST_STEPS
-        return self._prove(self.resolve(index))
+        if (answer := self._answers.get(index)) is None:
+            self._steps = MOST_STEPS
+            answer = self._answers[index] = self._prove(self.resolve(index))
+        return answer
 
     def equal(self, left: Index, right: Index) -> bool:
         return left == right or (self.nonnegative(left - right) and self.nonnegative(right - left))
@@ -251,8 +258,12 @@ class Facts:
         return index.rebuild(self._simplify_atom) if index.terms else index
 
     def _simplify_atom(self, atom: Atom) -> Index | None:
-        if isinstance(atom, Var):
-            return None
+        if isinstance(atom, Compound) and atom not in self._simpler:
+            simpler = self._simplify_compound(atom)
+            self._simpler[atom] = simpler
+        return self._simpler.get(atom)
+
+    def _simplify_compound(self, atom: Compound) -> Index | None:
         left, right = self.simplify(atom.left), self.simplify(atom.right)
         if atom.kind == "floor_divide":
             whole, rest = left.multiples_of(right)

@@ -275,6 +275,11 @@ def maximum(left: Index | int, right: Index | int) -> Index:
     return combine("maximum", Index.of(left), Index.of(right))
 
 
+def ceiling(dividend: Index | int, divisor: Index | int) -> Index:
+    """The quotient rounded up."""
+    return (Index.of(dividend) + divisor - 1) // divisor
+
+
 def product(factors: Iterable[Index]) -> Index:
     return math.prod(factors, start=ONE)
 

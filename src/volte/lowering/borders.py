@@ -21,13 +21,14 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.folding import applied
 from volte.ir.index import ZERO, Compound, Index, maximum, minimum
-from volte.ir.nodes import Function, Op, Region
+from volte.ir.nodes import Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_index
 from volte.ir.values import Var
 from volte.optimise.simplify import rebuild
 
-SHORTEST_SPLIT_LOOP = 16
+SHORTEST_SPLIT_LOOP = 65
+LONGEST_INNER_LOOP = 16
 WIDEST_BORDER = 32
 MOST_OPS_IN_PIECES = 80
 """A body that is no larger is also split at a place that may be anywhere, with both pieces simplified."""
@@ -161,7 +162,7 @@ def _may_split(loop: nodes.Loop) -> bool:
     if loop.schedule.lanes > 1 or loop.count.interval[1] < SHORTEST_SPLIT_LOOP or loop.exits_early:
         return False
     inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
-    return all(op.count.interval[1] < SHORTEST_SPLIT_LOOP for op in inner) and not any(
+    return all(op.count.interval[1] <= LONGEST_INNER_LOOP for op in inner) and not any(
         var.sizes for var in loop.carries
     )
 
@@ -216,4 +217,6 @@ class _Pieces:
             border = self._run(number * (count - right), minimum(width, widest), (), carries)
             return interior((stop - start) * (1 - number), border)
 
-        return builder.loop(Index(2), self._loop.initial, side)
+        return builder.loop(
+            Index(2), self._loop.initial, side, Schedule(obstacle="it takes the borders in turn")
+        )

@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from volte.ir import nodes
-from volte.ir.index import ZERO, Index, maximum, minimum, product, ravel, unravel
+from volte.ir.index import ZERO, Index, ceiling, maximum, minimum, product, ravel, unravel
 from volte.ir.nodes import Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
@@ -39,7 +39,15 @@ MOST_PANELS_PER_BLOCK = 256
 ROW_PADDING = 16
 """Keeps the rows of a block out of each other's cache sets."""
 
+_IN_ORDER = Schedule(obstacle="it is a step of a tiled product")
+
 Carries = Sequence[Operand]
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    first: Index
+    count: Index
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,10 +134,6 @@ def _split(host: nodes.Parallel, reduction: nodes.Reduce, term: Region, column: 
     )
 
 
-def _ceiling(value: Index, divisor: Index | int) -> Index:
-    return (value + divisor - 1) // divisor
-
-
 class _Tiling(Rewriter):
     def __init__(self, contractions: dict[Op, Contraction], vector_bytes: int) -> None:
         super().__init__()
@@ -180,25 +184,24 @@ class _Kernel:
 
     def emit(self) -> Carries:
         builder, rows, items = self._builder, product(self._rows), product(self._batch)
-        panels = _ceiling(self._columns, self._width)
+        name = builder.name
+        panels, groups = name(ceiling(self._columns, self._width)), name(ceiling(rows, self._group))
         packed = self._pack_right(panels)
         # As many blocks as make even shares for the threads, by rows if there are enough and else by columns.
-        threads = _ceiling(builder.threads(), maximum(items, 1))
-        row_blocks = minimum(
-            _ceiling(_ceiling(rows, BLOCK_ROWS), threads) * threads, _ceiling(rows, 2 * self._group)
-        )
-        column_blocks = maximum(
-            _ceiling(panels, MOST_PANELS_PER_BLOCK), minimum(threads // maximum(row_blocks, 1), panels)
-        )
-        groups = _ceiling(rows, self._group)
+        threads = name(ceiling(builder.threads(), name(items, 1)), 1)
+        shares = name(ceiling(name(ceiling(rows, BLOCK_ROWS)), threads))
+        row_blocks = name(minimum(shares * threads, ceiling(groups, 2)), 1)
+        spare = name(minimum(threads // row_blocks, panels))
+        column_blocks = name(maximum(ceiling(panels, MOST_PANELS_PER_BLOCK), spare), 1)
+
+        def share(total: Index, part: Index, parts: Index) -> Range:
+            first, stop = (name(total * number // parts) for number in (part, part + 1))
+            return Range(first, name(stop - first))
 
         def block(number: Index, *outputs: Operand) -> Carries:
-            *item, across, down = unravel(number, (*self._batch, column_blocks, row_blocks))
-            first, stop = (groups * part // row_blocks for part in (down, down + 1))
-            left, right = (panels * part // column_blocks for part in (across, across + 1))
-            return self._block(
-                tuple(item), first, maximum(stop - first, 0), left, maximum(right - left, 0), packed, outputs
-            )
+            *item, across, down = map(name, unravel(number, (*self._batch, column_blocks, row_blocks)))
+            shares = share(groups, down, row_blocks), share(panels, across, column_blocks)
+            return self._block(tuple(item), *shares, packed, outputs)
 
         outputs = [builder.empty(type, self._shape) for type in self._types]
         return builder.loop(items * column_blocks * row_blocks, outputs, block, self._parallel)
@@ -232,75 +235,75 @@ class _Kernel:
             packed.append(builder.scatter(block, (rows, *depth), element, unique=True))
         return packed
 
-    def _block(
-        self,
-        item: Shape,
-        first_group: Index,
-        groups: Index,
-        first_panel: Index,
-        panels: Index,
-        right: Carries,
-        outputs: Carries,
-    ) -> Carries:
+    def _block(self, item: Shape, groups: Range, panels: Range, right: Carries, outputs: Carries) -> Carries:
         builder, (outermost, *inner) = self._builder, self._depth
-        stride = maximum(Index(self._block_depth) // maximum(product(inner), 1), 1)
-        first_row = first_group * self._group
+        stride = builder.name(Index(self._block_depth) // maximum(product(inner), 1), 1)
 
         def layer(number: Index, *before_layer: Operand) -> Carries:
             start = number * stride
-            depth = (maximum(minimum(outermost - start, stride), 0), *inner)
-            left = self._pack_left(item, first_row, groups * self._group, start, depth)
+            depth = (builder.name(minimum(outermost - start, stride)), *inner)
+            left = self._pack_left(item, groups.first * self._group, groups.count * self._group, start, depth)
 
             def panel(offset: Index, *before_panel: Operand) -> Carries:
-                def group(position: Index, *before_group: Operand) -> Carries:
-                    def lane(index: Index, *arrays: Operand) -> Carries:
-                        def right_at(step: Index) -> Shape:
-                            along, *across = unravel(step, depth)
-                            return (*item, first_panel + offset, start + along, *across, index)
+                def right_at(step: Index, lane: Index) -> Shape:
+                    along, *across = unravel(step, depth)
+                    return (*item, panels.first + offset, start + along, *across, lane)
 
-                        totals = self._tile(left, position * self._group, right, right_at, product(depth))
-                        column = (first_panel + offset) * self._width + index
-                        return self._store(
-                            totals, item, first_row + position * self._group, column, number, arrays
-                        )
+                def group(position: Index, *arrays: Operand) -> Carries:
+                    tiles = self._tile(left, position * self._group, right, right_at, product(depth))
+                    corner = ((groups.first + position) * self._group, (panels.first + offset) * self._width)
+                    return self._store(tiles, item, corner, number, arrays)
 
-                    vector = Schedule(self._parallel.reductions, lanes=self._width, tail_lanes=self._width)
-                    return builder.loop(Index(self._width), before_group, lane, vector)
+                return builder.loop(groups.count, before_panel, group, _IN_ORDER)
 
-                return builder.loop(groups, before_panel, group)
+            return builder.loop(panels.count, before_layer, panel, _IN_ORDER)
 
-            return builder.loop(panels, before_layer, panel)
+        return builder.loop(builder.name(ceiling(outermost, stride), 1), outputs, layer, _IN_ORDER)
 
-        return builder.loop(maximum(_ceiling(outermost, stride), 1), outputs, layer)
+    def _across(self, arrays: Carries, lane: Callable[..., Carries]) -> Carries:
+        """A loop over the width of a panel, which is one step in vectors."""
+        schedule = Schedule((None,) * len(arrays), lanes=self._width, tail_lanes=self._width)
+        return self._builder.loop(Index(self._width), arrays, lane, schedule)
 
     def _tile(
-        self, left: Carries, first: Index, right: Carries, right_at: Callable[[Index], Shape], depth: Index
+        self,
+        left: Carries,
+        first: Index,
+        right: Carries,
+        right_at: Callable[[Index, Index], Shape],
+        depth: Index,
     ) -> Carries:
         builder, operators = self._builder, self._form.reduction.operators * self._group
 
-        def step(index: Index, *totals: Operand) -> Carries:
-            shared = [builder.read(array, right_at(index)) for array in right]
-            terms: list[Operand] = []
+        def lane(column: Index, *tiles: Operand) -> Carries:
+            def step(index: Index, *totals: Operand) -> Carries:
+                shared = [builder.read(array, right_at(index, column)) for array in right]
+                terms: list[Operand] = []
+                for row in range(self._group):
+                    own = [builder.read(array, (first + row, index)) for array in left]
+                    terms += self._rewriter.inline(self._form.join, (*own, *shared))
+                return [
+                    builder.accumulate(*parts, fused=True)
+                    for parts in zip(operators, totals, terms, strict=True)
+                ]
+
+            starts = list(map(neutral, operators, self._types * self._group))
+            totals = iter(builder.loop(depth, starts, step, _IN_ORDER))
             for row in range(self._group):
-                own = [builder.read(array, (first + row, index)) for array in left]
-                terms += self._rewriter.inline(self._form.join, (*own, *shared))
-            return [
-                builder.accumulate(*parts, fused=True) for parts in zip(operators, totals, terms, strict=True)
-            ]
+                tiles = tuple(builder.update(tile, (Index(row), column), next(totals)) for tile in tiles)
+            return tiles
 
-        return builder.loop(depth, list(map(neutral, operators, self._types * self._group)), step)
+        return self._across(
+            [builder.empty(type, (Index(self._group), Index(self._width))) for type in self._types], lane
+        )
 
-    def _store(
-        self, totals: Carries, item: Shape, first: Index, column: Index, layer: Index, outputs: Carries
-    ) -> Carries:
+    def _store(self, tiles: Carries, item: Shape, corner: Shape, layer: Index, outputs: Carries) -> Carries:
         builder, operators = self._builder, self._form.reduction.operators
 
-        def rows(arrays: Carries) -> Carries:
-            for row in range(self._group):
-                point, own = (
-                    self._point(item, first + row, column),
-                    totals[row * len(operators) :][: len(operators)],
-                )
+        def row(down: Index, *before: Operand) -> Carries:
+            def lane(across: Index, *arrays: Operand) -> Carries:
+                point = self._point(item, corner[0] + down, corner[1] + across)
+                own = [builder.read(tile, (down, across)) for tile in tiles]
 
                 def added() -> Carries:
                     return list(
@@ -314,11 +317,10 @@ class _Kernel:
                         for array, value in zip(arrays, values, strict=True)
                     ]
 
-                arrays = builder.branch(
-                    builder.apply("less", first + row, product(self._rows)), write, lambda: arrays
+                return builder.branch(
+                    builder.apply("less", corner[1] + across, self._columns), write, lambda: arrays
                 )
-            return arrays
 
-        return builder.branch(
-            builder.apply("less", column, self._columns), lambda: rows(outputs), lambda: outputs
-        )
+            return self._across(before, lane)
+
+        return builder.loop(minimum(product(self._rows) - corner[0], self._group), outputs, row, _IN_ORDER)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from volte.analysis.accesses import accesses, guard_facts, taken_whole
 from volte.analysis.reductions import REGROUPED
 from volte.ir import nodes
-from volte.ir.index import ZERO, Index, minimum, product, unravel
+from volte.ir.index import ZERO, Index, ceiling, minimum, product, unravel
 from volte.ir.nodes import SEQUENTIAL, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
@@ -184,7 +184,7 @@ class Lowering(Rewriter):
                 subtotals = builder.loop(count, list(map(neutral, op.operators, types)), term, schedule)
                 return list(map(builder.apply, op.operators, before, map(builder.cast, subtotals, wide)))
 
-            runs = (last.count + (SINGLE_PRECISION_RUN - 1)) // SINGLE_PRECISION_RUN
+            runs = ceiling(last.count, SINGLE_PRECISION_RUN)
             return builder.loop(runs, before_row, run, schedule)
 
         return self._nest(levels[:depth], origin, totals, row, schedule)

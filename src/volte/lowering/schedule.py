@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from volte.analysis.accesses import accesses, guard_facts, has_loops
+from volte.analysis.accesses import Access, accesses, guard_facts, has_loops
 from volte.analysis.cost import own_cost, size, usual, work
 from volte.analysis.dependence import versions
 from volte.analysis.lanes import diverges, lane_stride, varying_variables
@@ -57,7 +57,11 @@ class _Scheduler:
     def _cheapest_loop(self, loop: nodes.Loop) -> float:
         count = usual(loop.count)
         scalar = count * max(self.cheapest(loop.body) + 1, _latency(loop))
-        if not _runs_in_place(loop) or not all(map(_has_vector_form, loop.body.walk())):
+        if (
+            loop.count.interval[1] < 2
+            or not _runs_in_place(loop)
+            or not all(map(_has_vector_form, loop.body.walk()))
+        ):
             return scalar
         varying = varying_variables(loop)
         schedule = loop.schedule if loop.schedule.lanes > 1 else self._widths(loop, varying)
@@ -85,12 +89,18 @@ class _Scheduler:
         copies = (
             4 if chains and ops <= 16 and not heavy else 2 if ops + 8 * heavy <= (60 if chains else 30) else 1
         )
+        if any(self._is_scattered(access, loop.index, varying) for access in accesses(loop.body.ops)):
+            copies = 1
         while copies > 1 and (native * copies > max(loop.count.interval[1], 1) or native * copies > 64):
             copies //= 2
         # Without AVX-512, a masked access to bytes or shorts is a branch per lane.
         narrow = any(element_of(access.array).bits < 32 for access in accesses(loop.body.ops))
         tail = 1 if narrow and self._vector_bytes < 64 else native
         return dataclasses.replace(loop.schedule, lanes=native * copies, tail_lanes=tail)
+
+    def _is_scattered(self, access: Access, index: Var, varying: frozenset[Var]) -> bool:
+        stride = lane_stride(access.address(self._facts), index, varying)
+        return stride is None or stride.value not in (-1, 0, 1)
 
     def _vector_cost(
         self, region: Region, index: Var, varying: frozenset[Var], lanes: int, copies: int

@@ -18,8 +18,8 @@ from fractions import Fraction
 
 from volte.analysis.accesses import guard_facts
 from volte.ir import nodes
-from volte.ir.index import ONE, ZERO, Index, maximum, minimum, product, unravel
-from volte.ir.nodes import Function, Op
+from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum, product, unravel
+from volte.ir.nodes import Function, Op, Schedule
 from volte.ir.types import Operand, Shape, element_of
 from volte.ir.values import Var
 from volte.lowering.loops import Box, Carries, Lowering
@@ -33,14 +33,12 @@ ROWS_PER_HALO_ROW = 16
 """Strips are made taller, and so fewer, to keep what is computed twice to this share."""
 ROW_ALIGNMENT = 16
 
+_SLIDING = Schedule(obstacle="it slides a window")
+
 
 def lower_to_loops(function: Function, exact: bool, use_pipelines: bool = True) -> Function:
     pipelines = find_pipelines(function.body, guard_facts(function), exact) if use_pipelines else []
     return rebuild(function, _Strips(function, exact, pipelines))
-
-
-def _ceiling(value: Index, divisor: Index | int) -> Index:
-    return (value + divisor - 1) // divisor
 
 
 def _floor_of_line(rate: Fraction, row: Index, offset: Fraction) -> Index:
@@ -68,24 +66,30 @@ class _Strips(Lowering):
         sink, extents = pipeline.sink, self.indices(pipeline.sink.extents)
         batch, rows = extents[: pipeline.axis], extents[pipeline.axis]
         height = self._ring_strip_height(pipeline) if pipeline.slides else self._tile_height(pipeline)
-        strips = _ceiling(rows, height)
+        strips = self.builder.name(ceiling(rows, height))
 
         def strip(number: Index, *carries: Operand) -> Carries:
-            *item, position = unravel(number, (*batch, strips))
+            *item, position = map(self.builder.name, unravel(number, (*batch, strips)))
             first = position * height
             run = self._slide if pipeline.slides else self._tile
-            return run(pipeline, tuple(item), first, minimum(first + height, rows), carries)
+            return run(
+                pipeline,
+                tuple(item),
+                first,
+                first + self.builder.name(minimum(height, rows - first)),
+                carries,
+            )
 
         carries = self.builder.loop(product(batch) * strips, self.start(sink), strip, self.schedule(sink))
         return self.finish(sink, carries)
 
     def _ring_strip_height(self, pipeline: Pipeline) -> Index:
         extents = self.indices(pipeline.sink.extents)
-        rows, items = extents[pipeline.axis], maximum(product(extents[: pipeline.axis]), 1)
+        rows, items = extents[pipeline.axis], self.builder.name(product(extents[: pipeline.axis]), 1)
         threads = self.builder.threads()
-        tall = rows // (threads * (ROWS_PER_HALO_ROW * pipeline.halo))
-        strips = _ceiling(threads * maximum(minimum(tall, STRIPS_PER_THREAD), 1), items)
-        return maximum(_ceiling(rows, strips), 2 * pipeline.halo)
+        tall = self.builder.name(rows // (threads * (ROWS_PER_HALO_ROW * pipeline.halo)), 1)
+        strips = self.builder.name(ceiling(threads * minimum(tall, STRIPS_PER_THREAD), items), 1)
+        return self.builder.name(ceiling(rows, strips), 2 * pipeline.halo)
 
     def _tile_height(self, pipeline: Pipeline) -> Index:
         row = ZERO
@@ -98,13 +102,11 @@ class _Strips(Lowering):
         )
         unit = ROW_ALIGNMENT if flat else 1
         wanted = Index(TILE_ELEMENTS) // maximum(row * unit, 1)
-        return maximum(wanted, max(_ceiling(Index(4 * pipeline.halo), unit).constant, 1)) * unit
+        return self.builder.name(wanted, max(math.ceil(4 * pipeline.halo / unit), 1)) * unit
 
-    def _rows(self, pipeline: Pipeline, stage: Stage, first: Index, stop: Index) -> tuple[Index, Index]:
-        """The range of the stage's rows that the sink's rows from `first` up to `stop` need."""
-        window, (rows,) = stage.window, self.indices((stage.op.extents[pipeline.axis],))
-        low = -_floor_of_line(-window.rate, first, -window.low)
-        return maximum(low, 0), minimum(_floor_of_line(window.rate, stop - 1, window.high) + 1, rows)
+    def _first_row(self, stage: Stage, first: Index) -> Index:
+        """The first of the stage's rows that the sink's rows from `first` on need."""
+        return self.builder.name(-_floor_of_line(-stage.window.rate, first, -stage.window.low))
 
     def _box(self, op: nodes.Parallel, item: Shape, first: Index, rows: Index) -> Box:
         rest = self.indices(op.extents[len(item) + 1 :])
@@ -124,15 +126,14 @@ class _Strips(Lowering):
     def _tile(self, pipeline: Pipeline, item: Shape, first: Index, stop: Index, carries: Carries) -> Carries:
         axis = pipeline.axis
         for stage in pipeline.stages:
-            low, high = self._rows(pipeline, stage, first, stop)
-            box = self._box(stage.op, item, low, maximum(high - low, 0))
+            window, (rows,) = stage.window, self.indices((stage.op.extents[axis],))
+            low, high = self._first_row(stage, first), _floor_of_line(window.rate, stop - 1, window.high) + 1
+            box = self._box(stage.op, item, low, self.builder.name(minimum(high, rows) - low))
             tiles = [
                 self.builder.empty(element_of(result), box.extents[axis:]) for result in stage.op.results
             ]
             self._fill(stage, box, tiles, _shifted(axis, low), "kept one tile at a time")
-        return self.traverse(
-            pipeline.sink, self._box(pipeline.sink, item, first, maximum(stop - first, 0)), carries
-        )
+        return self.traverse(pipeline.sink, self._box(pipeline.sink, item, first, stop - first), carries)
 
     def _slide(self, pipeline: Pipeline, item: Shape, first: Index, stop: Index, carries: Carries) -> Carries:
         builder, axis = self.builder, pipeline.axis
@@ -152,12 +153,12 @@ class _Strips(Lowering):
                 list[Operand](),
             )
             for stage in pipeline.stages:
-                low, high = self._rows(pipeline, stage, first, stop)
+                (rows,) = self.indices((stage.op.extents[axis],))
                 done, due = (
                     _floor_of_line(stage.window.rate, y, stage.window.high) + 1 for y in (row - 1, row)
                 )
-                start = maximum(done, low)
-                new = minimum(maximum(minimum(due, high) - start, 0), math.ceil(stage.window.rate))
+                start = builder.name(maximum(done, self._first_row(stage, first)))
+                new = builder.name(minimum(minimum(due, rows) - start, math.ceil(stage.window.rate)))
                 filled += self._each_row(
                     stage, item, start, new, [next(arrays) for _ in stage.op.results], axis
                 )
@@ -169,7 +170,7 @@ class _Strips(Lowering):
                 *filled,
             )
 
-        return builder.loop(stop - first + pipeline.halo, [*carries, *rings], step)[: len(carries)]
+        return builder.loop(stop - first + pipeline.halo, [*carries, *rings], step, _SLIDING)[: len(carries)]
 
     def _each_row(
         self, stage: Stage, item: Shape, start: Index, count: Index, rings: Carries, axis: int
@@ -179,7 +180,7 @@ class _Strips(Lowering):
         def row(offset: Index, *arrays: Operand) -> Carries:
             return self._fill(stage, self._box(stage.op, item, start + offset, ONE), arrays, place, kept)
 
-        filled = self.builder.loop(count, rings, row)
+        filled = self.builder.loop(count, rings, row, _SLIDING)
         self._buffers.update(
             {result: (ring, place) for result, ring in zip(stage.op.results, filled, strict=True)}
         )
@@ -198,4 +199,4 @@ def _aligned(row: Shape) -> Shape:
     """Rows that start on cache lines are stored to without straddling any."""
     if len(row) != 1 or row[0].interval[1] < FEWEST_ROWS:
         return row
-    return (_ceiling(row[0], ROW_ALIGNMENT) * ROW_ALIGNMENT,)
+    return (ceiling(row[0], ROW_ALIGNMENT) * ROW_ALIGNMENT,)

@@ -197,15 +197,16 @@ EDITS = {
     ),
     "global read by a method that is run": (
         """
-        NAME = '$'
-        def name(): return NAME
-        class A:
-            def __format__(self, specification): return name()
-        a = A()
-        def f(x): return x if f'{a}' == 'a' else -x
+        WANTED = $
+        def wanted(): return WANTED
+        class Key:
+            def __hash__(self): return wanted()
+            def __eq__(self, other): return other == wanted()
+        key = Key()
+        def f(x): return {1: x, 2: -x}[key]
         """,
-        "a",
-        "b",
+        "1",
+        "2",
     ),
     "state read by a method that is run": (
         """
@@ -220,6 +221,25 @@ EDITS = {
         "2",
     ),
     "compiled helper": ("g = vt.jit(lambda x: x $ 2)\ndef f(x): return g(x)", "+", "-"),
+    "default of a function with a rule": (
+        """
+        @vt.custom_jvp
+        def g(x, k=$): return x * k
+        g.defjvp(lambda primals, tangents: (g(*primals), tangents[0] * primals[1]))
+        def f(x): return vt.grad(lambda x: g(x).sum())(x)
+        """,
+        "2.0",
+        "3.0",
+    ),
+    "rule": (
+        """
+        g = vt.custom_jvp(lambda x: x)
+        g.defjvp(lambda primals, tangents: (primals[0], $ * tangents[0]))
+        def f(x): return vt.grad(lambda x: g(x).sum())(x)
+        """,
+        "2.0",
+        "3.0",
+    ),
     "argnums": (
         "g = vt.grad(lambda a, b: np.sum(a * b * b), $)\ndef f(x): return g(x, x + 1)",
         "0",
@@ -279,7 +299,7 @@ def test_captured_numbers_and_arrays_are_read_anew(fresh):
         SCALE, TABLE = $, np.arange($.0)
         class Model:
             def __init__(self): self.weights = np.full(9, SCALE)
-            def apply(self, x, shift=$): return self.weights * x * SCALE + TABLE.sum() + shift
+            def apply(self, x): return self.weights * x * SCALE + TABLE.sum()
         f = Model().apply
         """
     assert checked(fresh(template.replace("$", "6")).f, X) == COMPILE

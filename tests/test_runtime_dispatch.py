@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import pickle
+import signal
 import sys
 import tracemalloc
 import types
@@ -387,3 +388,34 @@ def test_nothing_leaks():
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert state() == before and grown < 20_000
+
+
+def test_a_poll_runs_signal_handlers_and_passes_on_what_they_raise():
+    polls_for_ever = kernel(
+        """
+        br label %again
+        again:
+        %status = call i32 @volte_poll(ptr %context)
+        %goes_on = icmp eq i32 %status, 0
+        br i1 %goes_on, label %again, label %stopped
+        stopped:
+        ret i32 %status
+        """
+    )
+    function, seen = Compiled(polls_for_ever), []
+    function._variants = (function._new_variant((), 0, None)[0],)
+
+    def handler(number, frame):
+        seen.append(Compiled(ADD, [VECTOR])(np.ones(1), np.ones(1))[0])
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+
+    previous = signal.signal(signal.SIGVTALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        with pytest.raises(KeyboardInterrupt):
+            function()
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert seen == [2, 2, 2]

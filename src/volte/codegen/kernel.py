@@ -22,6 +22,8 @@ GUARD_FAILED = 2
 
 STACK_FLOOR_SLOT = 1
 """The word of the context that holds what `volte_find_stack_floor` gave, or zero."""
+WORK_SLOT = 2
+"""The word of the context in which generated code counts its work since the last `volte_poll`."""
 
 RUNTIME_DECLARATIONS = """
 ; A block of at least this many bytes, aligned to 64, or null with a MemoryError recorded.
@@ -33,6 +35,8 @@ declare noalias ptr @volte_resize(ptr, ptr, i64)
 declare void @volte_release(ptr, ptr)
 ; (context, number of the failure site, its values in 8-byte slots, how many).
 declare void @volte_fail(ptr, i64, ptr, i64) cold
+; Whether the call may go on (0), or was interrupted or has failed in another thread. It resets the count of work.
+declare i32 @volte_poll(ptr) cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)
 ; The number of threads that `set_threads` asked for.
 declare i64 @volte_threads(ptr)
 ; (context, task, environment, chunks) runs `i32 task(context, environment, i64 chunk)` for every chunk,

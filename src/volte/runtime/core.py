@@ -10,6 +10,7 @@ import ctypes
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ from volte.runtime.native import (
     heap,
     libc,
     matching,
+    polling,
     pool,
     results,
     stack,
@@ -33,13 +35,13 @@ from volte.runtime.native import (
 from volte.runtime.threads import publish_threads
 from volte.signature import MISSING
 
-STANDALONE_MODULES = (libc, heap, context, allocator, pool, stack)
+STANDALONE_MODULES = (libc, heap, context, allocator, polling, pool, stack)
 """All that a kernel needs, and none of it needs Python."""
 ENTRY_MODULES = (matching, results, entry)
 
 KERNEL_SERVICES = tuple(
     f"volte_{name}"
-    for name in ("allocate", "resize", "release", "fail", "threads", "parallel", "find_stack_floor")
+    for name in ("allocate", "resize", "release", "fail", "threads", "parallel", "poll", "find_stack_floor")
 )
 _ARRAY_ALLOCATOR = tuple(f"volte_array_{name}" for name in ("malloc", "calloc", "realloc", "free"))
 _ENTRIES = ("volte_call", "volte_try_variants", "volte_run", "volte_recover_after_fork")
@@ -92,6 +94,8 @@ class Core:
         known.memory_handler = self._keep(self._memory_handler())
         known.variants_name = self._keep(sys.intern("_variants"))
         known.fallback_name = self._keep(sys.intern("_call_in_python"))
+        known.main_thread = threading.main_thread().ident or 0
+        os.register_at_fork(after_in_child=lambda: setattr(known, "main_thread", threading.get_ident()))
         publish_threads(self.pool)
         os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self._library["volte_recover_after_fork"]))
 

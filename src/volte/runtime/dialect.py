@@ -149,6 +149,9 @@ compare_and_swap = Primitive(
 )
 """(place, expected, new), and whether the place was changed."""
 
+address_of = Primitive("{out} = add i64 {0}, 0")
+"""A function as a word, for the type checker's sake."""
+
 leading_zeros = Primitive("{out} = call i64 @llvm.ctlz.i64(i64 {0}, i1 false)")
 stack_bytes = Primitive(
     """{out}.memory = alloca i8, i64 {0}, align 16

@@ -36,7 +36,7 @@ from typing import Any
 
 import numpy as np
 
-from volte.signature import MISSING, Fixed, Node, Pattern, describe
+from volte.signature import MISSING, Fixed, Node, NumberLeaf, Pattern, describe, leaves
 
 MOST_STEPS = 100_000
 MOST_ARRAY_BYTES = 32 << 20
@@ -68,10 +68,6 @@ _PARTS: dict[type, tuple[str, ...]] = {
         ),
         ("__objclass__", "__name__"),
     ),
-}
-_CAPTURED_PARTS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
 }
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -153,13 +149,17 @@ class Identity:
     def _add_attributes(self, attributes: Any, is_run: bool) -> None:
         self._add_all((item for item in [*attributes.items()] if item[0] not in _REMARKS), is_run)
 
-    def _add_captured(self, values: Iterable[Any], is_run: bool) -> None:
-        """For what the front end reads as it reads an argument."""
-        for value in values:
-            if is_run:
-                self.add(value, is_run)
-            else:
-                self.add_pattern(describe(value, "", {}))
+    def _add_captured(self, value: Any, is_run: bool, with_numbers: bool) -> None:
+        """For what the front end reads as it reads an argument. `inspect.signature` shows defaults unrecorded."""
+        if is_run:
+            self.add(value, is_run)
+            return
+        pattern = describe(value, "", {})
+        self.add_pattern(pattern)
+        if with_numbers:
+            self._add_all(
+                (item for leaf, item in leaves(pattern, value) if isinstance(leaf, NumberLeaf)), False
+            )
 
     def _add_array(self, kind: str, array: np.ndarray[Any, Any]) -> None:
         if array.dtype.hasobject or array.nbytes > MOST_ARRAY_BYTES:
@@ -189,8 +189,11 @@ class Identity:
             self._add_class(value, is_run or _has_run_methods(value))
         elif kind in _PARTS:
             self._add_all((getattr(value, part) for part in _PARTS[kind]), is_run)
-        elif kind in _CAPTURED_PARTS:
-            self._add_captured((getattr(value, part) for part in _CAPTURED_PARTS[kind]), is_run)
+        elif kind is types.MethodType:
+            self.add(value.__func__, is_run)
+            self._add_captured(value.__self__, is_run, with_numbers=False)
+        elif kind is functools.partial:
+            self._add_captured((value.func, value.args, value.keywords), is_run, with_numbers=True)
         else:
             self._add_instance(value, is_run or _has_run_methods(kind))
 
@@ -199,7 +202,7 @@ class Identity:
         self.note(function.__name__, function.__qualname__, function.__module__, scope.get("__name__"))
         self.add(code)
         self._add_attributes(vars(function), is_run)
-        self._add_captured((function.__defaults__, function.__kwdefaults__), is_run)
+        self._add_captured((function.__defaults__, function.__kwdefaults__), is_run, with_numbers=True)
         for holder in (scope, *cells):
             self.meet(holder)
         # The front end does not watch the cells of a library's functions.

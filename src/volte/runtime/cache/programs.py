@@ -95,7 +95,7 @@ class Lookup:
 
 
 def holds_an_address(kernel: Kernel) -> bool:
-    return _ADDRESS.search(kernel.llvm) is not None
+    return bool(kernel.foreign or _ADDRESS.search(kernel.llvm))
 
 
 def _add_arguments(identity: Identity, arguments: Iterable[tuple[Any, str, bool]]) -> None:

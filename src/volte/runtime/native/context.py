@@ -19,15 +19,19 @@ VALUES_BYTES = MOST_REPORTED_VALUES * WORD
 NO_FAILURE = 0
 CHECK_FAILED = 1
 OUT_OF_MEMORY = 2
+INTERRUPTED = 3
+"""A signal handler has raised, and its exception is the thread's current one."""
 
 
 class Context(Record):
     call: Call
     stack_floor: int
     """Recursion stops at this address; zero until it is needed. Generated code reads it as `STACK_FLOOR_SLOT`."""
+    work: int
+    """Done since the last poll. Generated code counts it as `WORK_SLOT`."""
     spare_bytes: int
     spares: Words = inline(SPARE_CLASSES * WORD)
-    padding: Words = inline(9 * WORD)
+    padding: Words = inline(8 * WORD)
     """Up to whole cache lines, since the contexts of a team lie side by side."""
 
 
@@ -44,6 +48,11 @@ class Call(Record):
     held_bytes: int
     peak_bytes: int
     allocations: int
+    run_handlers: int
+    """Null, or a function of the call that runs Python's signal handlers and says whether one raised."""
+    handlers_due: int
+    """When it should next be called, in nanoseconds."""
+    python_thread: int
     lock: Lock = inline(Lock.BYTES)
     blocks: Block
     failure: int

@@ -62,6 +62,8 @@ class Known(Record):
     memory_handler: Object
     variants_name: Object
     fallback_name: Object
+    main_thread: int
+    """The only one in which Python runs signal handlers."""
 
 
 KNOWN = static("volte_known", Known)
@@ -72,6 +74,7 @@ decref = External("Py_DecRef", int)
 error_occurred = External("PyErr_Occurred", int)
 error_matches = External("PyErr_ExceptionMatches", CInt)
 clear_error = External("PyErr_Clear", int)
+check_signals = External("PyErr_CheckSignals", CInt)
 release_gil = External("PyEval_SaveThread", int)
 restore_gil = External("PyEval_RestoreThread", int)
 get_attribute = External("PyObject_GetAttr", Object)

@@ -8,15 +8,16 @@ Functions here return a new reference, which may be to `KNOWN.declined`, or null
 from __future__ import annotations
 
 from volte.codegen.kernel import GUARD_FAILED
-from volte.runtime.dialect import NULL, WORD, Words, call_generated, stack_bytes
+from volte.runtime.dialect import NULL, WORD, Words, address_of, call_generated, stack_bytes
 from volte.runtime.native.allocator import volte_end_call
-from volte.runtime.native.context import Call
+from volte.runtime.native.context import INTERRUPTED, Call
 from volte.runtime.native.cpython import (
     KNOWN,
     Object,
     Tuple,
     call_with_one,
     call_with_vector,
+    check_signals,
     decref,
     error_occurred,
     get_attribute,
@@ -26,7 +27,7 @@ from volte.runtime.native.cpython import (
     release_gil,
     restore_gil,
 )
-from volte.runtime.native.libc import memset
+from volte.runtime.native.libc import memset, pthread_self
 from volte.runtime.native.matching import Found, Frame, leaf_at, match_call
 from volte.runtime.native.plan import Plan
 from volte.runtime.native.pool import volte_begin_call
@@ -89,21 +90,32 @@ def try_variant(plan: Plan, arguments: Words) -> Object:
     return result
 
 
+def run_handlers(call: Call, second: int, third: int) -> bool:
+    """Shaped like a task, so that `call_generated` can call it."""
+    if pthread_self() != KNOWN.main_thread:
+        return False
+    restore_gil(call.python_thread)
+    has_raised = check_signals() != 0
+    release_gil()
+    return has_raised
+
+
 def volte_run(plan: Plan, slots: Words, call: Call) -> Object:
     """Runs the kernel, and gives the tuple of its outputs. `slots` has room for them after the parameters."""
     block = Words(slots.address + plan.parameter_slots * WORD)
     volte_begin_call(call)
     # Small arrays do not make a short call, since any number may bound a loop.
-    thread = release_gil()
+    call.python_thread = release_gil()
+    call.run_handlers = address_of(run_handlers)
     status = call_generated(plan.kernel, call.context, slots, block)
-    restore_gil(thread)
+    restore_gil(call.python_thread)
     result = Object(NULL)
     if status == 0:
         result = box_outputs(plan, block, call)
     volte_end_call(call)
     if status == GUARD_FAILED:
         result = decline()
-    elif status:
+    elif status and call.failure != INTERRUPTED:
         address = new_int(call)
         if address:
             call_with_one(plan.raise_failure, address)

@@ -13,6 +13,7 @@ earlier loop cannot act on stale ones.
 
 from __future__ import annotations
 
+from volte.codegen.kernel import FAILED
 from volte.runtime.dialect import (
     NULL,
     WORD,
@@ -47,6 +48,7 @@ from volte.runtime.native.libc import (
     relax,
     usleep,
 )
+from volte.runtime.native.polling import volte_poll
 
 MOST_THREADS = 1024
 WORKER_STACK_BYTES = 8 << 20
@@ -156,6 +158,8 @@ def run_job(chunks: int, threads: int) -> int:
             spins += 1
         else:
             usleep(NAP_MICROSECONDS)
+            if volte_poll(POOL.call.context):
+                store_release(POOL.status, FAILED)
     return POOL.status
 
 

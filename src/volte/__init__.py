@@ -10,6 +10,7 @@ from volte.runtime import set_threads
 if TYPE_CHECKING:
     from volte.api.custom_derivatives import custom_jvp, custom_vjp
     from volte.api.derivatives import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from volte.api.explanation import explain
     from volte.api.export import export
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
@@ -22,6 +23,7 @@ __all__ = [
     "check_grads",
     "custom_jvp",
     "custom_vjp",
+    "explain",
     "export",
     "grad",
     "hessian",
@@ -45,6 +47,7 @@ _NAMES_BY_MODULE = {
     "volte.api.custom_derivatives": ("custom_jvp", "custom_vjp"),
     "volte.api.derivatives": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
     "volte.api.gradient_checks": ("check_grads",),
+    "volte.api.explanation": ("explain",),
     "volte.api.export": ("export",),
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),

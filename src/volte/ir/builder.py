@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from volte.errors import Failure, Location
-from volte.ir import folding, nodes
+from volte.ir import folding, nodes, notes
 from volte.ir.facts import Facts
 from volte.ir.index import Index, maximum
 from volte.ir.nodes import SEQUENTIAL, Op, Region, Schedule
@@ -140,6 +140,10 @@ class Builder:
         if isinstance(op, nodes.Check):
             self.facts.assume(op.condition)
         return op
+
+    def note(self, location: Location | None, text: str) -> None:
+        """Tell `explain` something about a line."""
+        notes.note(location, text)
 
     def recall(self, key: Hashable) -> Any:
         """What was remembered under this key in a region that is still open, else None."""

@@ -284,18 +284,19 @@ class Schedule:
     reductions: tuple[str | None, ...] | None = None
     """Present if the iterations are independent. Per carry: the operator that accumulates into it,
     or None for an array that is updated in place at cells which no other iteration touches."""
-    obstacle: str = ""
-    """Otherwise, why not, for `explain`."""
+    obstacle: str | None = None
+    """Otherwise, why not, once that is known. Empty for the compiler's own loops, which concern no user."""
     lanes: int = 1
     """How many iterations run at once, in vectors."""
     tail_lanes: int = 1
     """Likewise for those that are left over, under a mask."""
     threaded: bool = False
-    remark: str = ""
-    """What else `explain` should say of the loop."""
+    is_border: bool = False
+    """Whether the loop takes what is left when an interior has been split off."""
 
 
 SEQUENTIAL = Schedule()
+IN_ORDER = Schedule(obstacle="")
 
 
 class Loop(Op):

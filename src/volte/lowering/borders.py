@@ -11,6 +11,7 @@ exactly when it would have been.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +22,7 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.folding import applied
 from volte.ir.index import ZERO, Compound, Index, maximum, minimum
-from volte.ir.nodes import Function, Op, Region, Schedule
+from volte.ir.nodes import IN_ORDER, Function, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_index
 from volte.ir.values import Var
@@ -147,6 +148,7 @@ class _Splitting(Rewriter):
         if not cuts.interior and not anywhere:
             return results
         ops.pop()
+        self.builder.note(op.location, "split, so that the interior has no tests of its indices")
         pieces = _Pieces(self, loop, cuts)
         finals = (
             pieces.around_interior()
@@ -181,7 +183,7 @@ class _Pieces:
                 builder.facts.assume_nonnegative(goal.substitute({loop.index: index}))
             return Rewriter(builder).inline(loop.body, (index, *current))[1:]
 
-        return builder.loop(count, carries, body, loop.schedule)
+        return builder.loop(count, carries, body, dataclasses.replace(loop.schedule, is_border=not known))
 
     def at(
         self, rising: Sequence[Index], start: Index, stop: Index, known: Sequence[Index], carries: Carries
@@ -217,6 +219,4 @@ class _Pieces:
             border = self._run(number * (count - right), minimum(width, widest), (), carries)
             return interior((stop - start) * (1 - number), border)
 
-        return builder.loop(
-            Index(2), self._loop.initial, side, Schedule(obstacle="it takes the borders in turn")
-        )
+        return builder.loop(Index(2), self._loop.initial, side, IN_ORDER)

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 
 from volte.ir import nodes
 from volte.ir.index import ZERO, Index, ceiling, maximum, minimum, product, ravel, unravel
-from volte.ir.nodes import Function, Op, Region, Schedule
+from volte.ir.nodes import IN_ORDER, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
 from volte.ir.types import Operand, Shape, constant, element_of, use, variables_of
@@ -38,8 +38,6 @@ BLOCK_DEPTH_BYTES = 2048
 MOST_PANELS_PER_BLOCK = 256
 ROW_PADDING = 16
 """Keeps the rows of a block out of each other's cache sets."""
-
-_IN_ORDER = Schedule(obstacle="it is a step of a tiled product")
 
 Carries = Sequence[Operand]
 
@@ -148,6 +146,7 @@ class _Tiling(Rewriter):
             return [self.builder.read(array, point) for array in arrays]
         if (form := self._contractions.get(op)) is None:
             return super().rewrite(op)
+        self.builder.note(op.location, "packed and tiled in registers, as a matrix product")
         arrays = _Kernel(self, form, self._vector_bytes).emit()
         if isinstance(op, nodes.Map) and op.body.results == tuple(map(use, form.reduction.results)):
             return arrays
@@ -169,7 +168,7 @@ class _Kernel:
         # Totals take half of 32 registers, or three quarters of 16.
         self._group = max((8 if vector_bytes == 64 else 6) // len(self._types), 1)
         self._block_depth = BLOCK_DEPTH_BYTES // widest
-        self._parallel = Schedule((None,) * len(self._types), remark="tiled as a matrix product")
+        self._parallel = Schedule((None,) * len(self._types))
 
     def _point(self, item: Shape, row: Index, column: Index) -> Shape:
         form = self._form
@@ -254,11 +253,11 @@ class _Kernel:
                     corner = ((groups.first + position) * self._group, (panels.first + offset) * self._width)
                     return self._store(tiles, item, corner, number, arrays)
 
-                return builder.loop(groups.count, before_panel, group, _IN_ORDER)
+                return builder.loop(groups.count, before_panel, group, IN_ORDER)
 
-            return builder.loop(panels.count, before_layer, panel, _IN_ORDER)
+            return builder.loop(panels.count, before_layer, panel, IN_ORDER)
 
-        return builder.loop(builder.name(ceiling(outermost, stride), 1), outputs, layer, _IN_ORDER)
+        return builder.loop(builder.name(ceiling(outermost, stride), 1), outputs, layer, IN_ORDER)
 
     def _across(self, arrays: Carries, lane: Callable[..., Carries]) -> Carries:
         """A loop over the width of a panel, which is one step in vectors."""
@@ -288,7 +287,7 @@ class _Kernel:
                 ]
 
             starts = list(map(neutral, operators, self._types * self._group))
-            totals = iter(builder.loop(depth, starts, step, _IN_ORDER))
+            totals = iter(builder.loop(depth, starts, step, IN_ORDER))
             for row in range(self._group):
                 tiles = tuple(builder.update(tile, (Index(row), column), next(totals)) for tile in tiles)
             return tiles
@@ -323,4 +322,4 @@ class _Kernel:
 
             return self._across(before, lane)
 
-        return builder.loop(minimum(product(self._rows) - corner[0], self._group), outputs, row, _IN_ORDER)
+        return builder.loop(minimum(product(self._rows) - corner[0], self._group), outputs, row, IN_ORDER)

@@ -28,7 +28,7 @@ def mark_independent_loops(function: Function, exact: bool) -> Function:
         if not op.regions:
             return op
         op = op.replace(regions=list(map(region, op.regions, _facts_within(op, facts))))
-        if not isinstance(op, nodes.Loop) or op.independent or op.schedule.obstacle:
+        if not isinstance(op, nodes.Loop) or op.independent or op.schedule.obstacle is not None:
             return op
         verdict = independence(op, facts, exact)
         if isinstance(verdict, str) and not exact and (other := _accumulating(op)) is not None:

@@ -9,7 +9,6 @@ Every scatter here can work in place; `untangle_scatters` has seen to that. An o
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -96,11 +95,10 @@ class Lowering(Rewriter):
         box: Box,
         carries: Carries,
         place: Callable[[Shape], Shape] = tuple,
-        remark: str = "",
     ) -> Carries:
         """Run the op's points in a box. A map puts each element at `place(point)`."""
         levels = plan_nest(op, box.extents, self._known, self._keeps_order(op))
-        schedule = dataclasses.replace(self.schedule(op), remark=remark)
+        schedule = self.schedule(op)
         if isinstance(op, nodes.Reduce):
             return self._reduce(op, levels, box.start, carries, schedule)
         step = self._scatter_step(op) if isinstance(op, nodes.Scatter) else self._map_step(op, place)

@@ -19,7 +19,7 @@ from fractions import Fraction
 from volte.analysis.accesses import guard_facts
 from volte.ir import nodes
 from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum, product, unravel
-from volte.ir.nodes import Function, Op, Schedule
+from volte.ir.nodes import IN_ORDER, Function, Op
 from volte.ir.types import Operand, Shape, element_of
 from volte.ir.values import Var
 from volte.lowering.loops import Box, Carries, Lowering
@@ -33,11 +33,9 @@ ROWS_PER_HALO_ROW = 16
 """Strips are made taller, and so fewer, to keep what is computed twice to this share."""
 ROW_ALIGNMENT = 16
 
-_SLIDING = Schedule(obstacle="it slides a window")
 
-
-def lower_to_loops(function: Function, exact: bool, use_pipelines: bool = True) -> Function:
-    pipelines = find_pipelines(function.body, guard_facts(function), exact) if use_pipelines else []
+def lower_to_loops(function: Function, exact: bool) -> Function:
+    pipelines = find_pipelines(function.body, guard_facts(function), exact)
     return rebuild(function, _Strips(function, exact, pipelines))
 
 
@@ -116,7 +114,8 @@ class _Strips(Lowering):
         self, stage: Stage, box: Box, arrays: Carries, place: Callable[[Shape], Shape], kept: str
     ) -> Carries:
         outer, self.builder.location = self.builder.location, stage.op.location or self.builder.location
-        filled = self.traverse(stage.op, box, arrays, place, remark=kept)
+        self.builder.note(stage.op.location, kept)
+        filled = self.traverse(stage.op, box, arrays, place)
         self.builder.location = outer
         self._buffers.update(
             {result: (array, place) for result, array in zip(stage.op.results, filled, strict=True)}
@@ -170,7 +169,7 @@ class _Strips(Lowering):
                 *filled,
             )
 
-        return builder.loop(stop - first + pipeline.halo, [*carries, *rings], step, _SLIDING)[: len(carries)]
+        return builder.loop(stop - first + pipeline.halo, [*carries, *rings], step, IN_ORDER)[: len(carries)]
 
     def _each_row(
         self, stage: Stage, item: Shape, start: Index, count: Index, rings: Carries, axis: int
@@ -180,7 +179,7 @@ class _Strips(Lowering):
         def row(offset: Index, *arrays: Operand) -> Carries:
             return self._fill(stage, self._box(stage.op, item, start + offset, ONE), arrays, place, kept)
 
-        filled = self.builder.loop(count, rings, row, _SLIDING)
+        filled = self.builder.loop(count, rings, row, IN_ORDER)
         self._buffers.update(
             {result: (ring, place) for result, ring in zip(stage.op.results, filled, strict=True)}
         )

@@ -21,6 +21,7 @@ from volte.analysis.cost import cost, size, usual
 from volte.ir import nodes
 from volte.ir.index import Compound, Index
 from volte.ir.nodes import Function, Op, Region
+from volte.ir.notes import note
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
@@ -99,24 +100,33 @@ class _Survey:
     def _should_inline(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> bool:
         if not sites or any(result in self._taken for result in op.results):
             return False
+        obstacle = self._obstacle(op, position, sites)
+        if obstacle is not None:
+            note(op.location, f"an intermediate is not fused, because {obstacle}")
+        elif any(not isinstance(inner, nodes.Read) for inner in op.body.ops):
+            note(op.location, "fused into its readers, with no temporary")
+        return obstacle is None
+
+    def _obstacle(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> str | None:
         if max(site.chain for site in sites) >= LONGEST_CHAIN:
-            return False
+            return "the chain of them is too long"
         if (len(sites) - 1) * max(size(op.body), 1) > MOST_COPIED_OPS:
-            return False
+            return "it is read in too many places"
         if op.can_fail and not any(_meets_every_element(op, site) for site in sites):
-            return False
+            return "it has checks to make for elements that may not be read"
         if op.can_fail and any(
             other.has_effect for site in sites for other in self._ops[position : site.host]
         ):
-            return False
+            return "its checks must come before an effect"
         if any(self._is_overwritten(array, position, site) for array in op.uses for site in sites):
-            return False
-        repeats = sum(_repeats(op, site) for site in sites)
+            return "what it reads is overwritten before it is used"
+        repeats, each = sum(_repeats(op, site) for site in sites), cost(op.body)
         if _has_long_loops(op.body):
             # On its own it is easier to schedule, and its array is small beside its work.
-            return repeats < 0.5
-        each = cost(op.body)
-        return repeats * each <= each + STORING_COST + repeats
+            return None if repeats < 0.5 else "each element is a loop of its own"
+        return (
+            None if repeats * each <= each + STORING_COST + repeats else "its elements are read several times"
+        )
 
     def _is_overwritten(self, array: Var, position: int, site: _Site) -> bool:
         """Whether reading the array as late as the site would take a copy of it."""

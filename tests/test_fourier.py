@@ -9,6 +9,7 @@ from support import normal, traced
 
 import volte as vt
 from volte.ir import nodes
+from volte.ir.programs import subroutines
 
 X, Z, CUBE = normal(6), complex_normal(5, 6), normal(2, 5, 3)
 
@@ -50,8 +51,7 @@ def test_derivatives():
     check_derivatives(lambda x: np.abs(fft.rfft(x)), normal(12))
 
 
-def test_several_axes_share_one_copy_of_the_passes():
-    def sines(f):
-        return sum(isinstance(op, nodes.Apply) and op.name == "sin" for op in traced(f, Z).body.walk())
-
-    assert sines(lambda z: fft.fft2(z)) == sines(lambda z: fft.fft(z))
+def test_all_axes_and_directions_share_one_copy_of_the_passes():
+    code = traced(lambda z: fft.ifft2(fft.fft(z) ** 2), Z)
+    assert len(subroutines(code.body)) == 1
+    assert not any(isinstance(op, nodes.Apply) and op.name == "sin" for op in code.body.walk())

@@ -36,7 +36,7 @@ def _over_leading_axes(x: Any, shape: Any, count: Any) -> Any:
     if count == 1:
         x = stockham.transform(x, sizes[0])
     else:
-        # Not a `for`, which would be written out as one copy of the transform for each axis.
+        # Not a `for`, which a derivative would write out as one copy of the transform for each axis.
         while done < count:
             x = stockham.transform(x, sizes[done])
             done += 1

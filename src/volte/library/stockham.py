@@ -12,14 +12,20 @@ length (Bluestein's method).
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from volte.frontend import numbers
-from volte.frontend.context import Context
-from volte.frontend.values import Array, Value, identity, sequence_items
-from volte.ir.index import ZERO, ravel
+from volte.frontend import arrays, numbers
+from volte.frontend.context import Context, Path
+from volte.frontend.values import Array, Root, Value, identity, number, sequence_items
+from volte.ir.builder import Scope
+from volte.ir.facts import Facts
+from volte.ir.index import ONE, ZERO, ravel
+from volte.ir.nodes import Subroutine
+from volte.ir.types import ArrayType, Operand, as_var, counter, fresh, shape_of
+from volte.ir.values import Scalar, Var
 from volte.library import core, guidance
 from volte.library.common import choose, doublings, each, quotient, remainder
 from volte.library.core import primitive
@@ -143,6 +149,43 @@ def _turned(x: Any, lanes: Any, size: Any) -> Any:
 
 def transform(x: Any, size: Any) -> Any:
     """From one row of shape `(size, lanes)` to one of shape `(lanes, size)`. The size is positive."""
+    return _transform(x, size) if guidance.order() else _call_shared_copy(x, size)
+
+
+@primitive
+def _call_shared_copy(context: Context, x: Array, size: Value) -> Array:
+    """The transform is long, so a program gets one copy of it for each dtype, which it calls."""
+    key = (_transform, x.element)
+    if key not in context.entry.shared:
+        context.entry.shared[key] = _subroutine(context, x.root.element)
+    parts = [arrays.materialise(context, part) for part in x.parts]
+    results = context.builder.call(context.entry.shared[key], (*parts, numbers.to_index(context, size)))
+    return _joined(results)
+
+
+def _joined(parts: Sequence[Operand]) -> Array:
+    real, imaginary = (Root(as_var(part), shape_of(parts[0])) for part in parts)
+    return Array.of(real, imaginary)
+
+
+def _row_variables(element: Scalar) -> tuple[Var, Var]:
+    real = fresh(ArrayType(element, (ONE, ZERO)), (1,))
+    return real, Var(real.type)
+
+
+def _subroutine(context: Context, element: Scalar) -> Subroutine:
+    path = Path(Scope(None, Facts()))
+    with context.following(path):
+        *parts, size = map(path.scope.parameter, (*_row_variables(element), counter()))
+        result = context.call(_transform, _joined(parts), number(size, weak=True))
+        body = path.scope.close([arrays.materialise(context, part) for part in result.parts])
+    declared = (*_row_variables(element), counter())
+    subroutine = Subroutine("fourier_transform", declared, _row_variables(element), {}, False, True)
+    subroutine.body = body
+    return subroutine
+
+
+def _transform(x: Any, size: Any) -> Any:
     direct, dtype = _is_smooth(size), x.dtype
     size, padded, chirped = core.new_shape(
         (size, size if direct else 2 << doublings(size), 0 if direct else size)

@@ -19,6 +19,7 @@ from volte.errors import CompileError
 from volte.runtime import Dispatcher, Program, host_target
 from volte.runtime.cache.identity import find
 from volte.runtime.cache.programs import Lookup
+from volte.runtime.toolchain import COMPILE_LOCK
 
 if TYPE_CHECKING:
     from volte.frontend.context import Context, Options
@@ -149,15 +150,16 @@ def _form(arguments: tuple[Any, ...]) -> tuple[int, int, tuple[str, ...]]:
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Each level of the user's nesting takes several of the compiler's frames."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + RECURSION_ALLOWANCE)
-    try:
-        yield
-    except CompileError as error:
-        # The compiler's own frames would bury the user's line.
-        raise CompileError(error._cause, error._remedy, error._location) from None
-    finally:
-        sys.setrecursionlimit(limit)
+    with COMPILE_LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + RECURSION_ALLOWANCE)
+        try:
+            yield
+        except CompileError as error:
+            # The compiler's own frames would bury the user's line.
+            raise CompileError(error._cause, error._remedy, error._location) from None
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def compiled(function: Callable[..., Any]) -> Compiled:

@@ -1,6 +1,7 @@
 """Lists of run-time length, comprehensions and generator expressions."""
 
 import collections
+import heapq
 import math
 
 import numpy as np
@@ -130,6 +131,13 @@ def ordering(x):
     )
 
 
+def heap(x):
+    pending = [(v, k) for k, v in enumerate(x)]
+    heapq.heapify(pending)
+    heapq.heappush(pending, (np.float64(0), -1))
+    return [heapq.heappop(pending) for _ in range(len(x) // 2)], pending
+
+
 def views(x):
     tails = [x[k:] for k in range(len(x))]
     for tail in tails:
@@ -179,6 +187,7 @@ PROGRAMS = [
     two_rows,
     methods,
     ordering,
+    heap,
     views,
     one_array_many_times,
     lazy,

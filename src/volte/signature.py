@@ -41,7 +41,7 @@ COMPLEX_DTYPES = frozenset(np.dtype(code) for code in ("c8", "c16"))
 COMPLEX_NUMBERS = (complex, np.complex64, np.complex128)
 PARTS = ("real", "imag")
 DEEPEST_TREE = 64
-LONGEST_SEQUENCE = 20_000
+LONGEST_SEQUENCE = 4096
 
 
 @dataclass(frozen=True, slots=True)

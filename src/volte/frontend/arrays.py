@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -112,11 +113,15 @@ def copy(context: Context, array: Array) -> Var:
 
 def doubtful_copy(context: Context, array: Array) -> Array:
     """A copy, where NumPy might give a view. After a write to either, the other is refused."""
-    result = wrap_parts([copy(context, part) for part in array.parts])
-    for new, old in zip(result.parts, array.parts, strict=True):
-        for other in (old.root, *context.aliases(old.root)):
-            context.link(new.root, other, None)
-    return result
+    return entangle(context, wrap_parts([copy(context, part) for part in array.parts]), array)
+
+
+def entangle(context: Context, new: Array, original: Array) -> Array:
+    """The new array stands for a view of the original, so after a write to either, the other is refused."""
+    for mine, theirs in itertools.product(new.parts, original.parts):
+        for other in (theirs.root, *context.aliases(theirs.root)):
+            context.link(mine.root, other, None)
+    return new
 
 
 def item(context: Context, array: Array, indices: Sequence[Index]) -> Value:
@@ -175,7 +180,9 @@ def check_everywhere(context: Context, shape: Sequence[Index], checks: Callable[
 
 def _writable_contents(context: Context, array: Array) -> Var:
     if array.writable is None:
-        raise CompileError("this array is read-only on some paths only", "write to a `.copy()`")
+        raise CompileError(
+            "this array repeats elements, or is read-only on some paths only", "write to a `.copy()`"
+        )
     if not (array.writable and array.root.writable):
         context.fail(ValueError, "assignment destination is read-only")
     return context.contents(array.root)

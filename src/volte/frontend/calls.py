@@ -53,6 +53,8 @@ def call(context: Context, function: Value, /, *arguments: Value, **keywords: Va
             context.capture(Source(function, name)) for name in ("func", "args", "keywords")
         )
         return call(context, inner, *bound, *arguments, **{**named.items, **keywords})
+    if (function_of_kind := registry.METHODS.get((type(function), "__call__"))) is not None:
+        return call(context, function_of_kind, function, *arguments, **keywords)
     if method := operators.special_method(context, function, "__call__"):
         return call(context, method, *arguments, **keywords)
     if not callable(function):

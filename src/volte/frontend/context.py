@@ -130,8 +130,8 @@ class Context:
         """Of the functions that are being evaluated."""
         self.callers_arrays: list[Array] = []
         """The array leaves in order, with the shapes that they have now."""
-        self.falling: set[object] = set()
-        """The loop variables that were guessed never to be negative, in vain."""
+        self.lesson: Any = None
+        """What the innermost loop, and those within it, found out in earlier attempts."""
         self.lagging: dict[Root, None] = {}
         """Every root that has lagged."""
         self.untyped: set[Var] = set()
@@ -250,7 +250,8 @@ class Context:
         kind = memory.kind.__name__ if isinstance(memory, Container) else "array"
         for reason in (reason for other in (memory, *aliases) for reason in other.seal.content):
             raise NeedsUnrolling(
-                f"this {kind} cannot be changed: {reason}", "change a copy, and return that if it is needed"
+                f"this {kind} cannot be changed: {reason}",
+                "change a copy and return that, or keep the numbers in one array",
             )
         if self._is_outside_parallel(memory):
             raise CompileError(

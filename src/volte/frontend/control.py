@@ -14,6 +14,7 @@ from volte.errors import CompileError
 from volte.frontend import merging
 from volte.frontend.context import Context, Path, Raised
 from volte.frontend.forms import (
+    ArrayForm,
     Form,
     NumberForm,
     RowsForm,
@@ -22,6 +23,7 @@ from volte.frontend.forms import (
     holds,
     join,
     outside,
+    sort_of,
 )
 from volte.frontend.merging import Extraction, Link
 from volte.frontend.values import (
@@ -42,7 +44,7 @@ from volte.frontend.values import (
 )
 from volte.ir.index import Index
 from volte.ir.types import Operand, as_index, use
-from volte.ir.values import BOOL, INT64_RANGE, TRUE, Var, now
+from volte.ir.values import INT64_RANGE, TRUE, Var, now
 
 MOST_ATTEMPTS = 24
 
@@ -182,13 +184,51 @@ def loop(
     dead: Collection[Cell],
     strict: bool,
     grows: bool = True,
+    key: object = None,
 ) -> None:
     """`body` takes the index and says whether to go on. `changing` is a guess at the cells that it assigns.
 
     A cell whose values cannot be merged is an error at once if `strict`, and else when it is used. So is
-    a list that would get a run-time length, unless it `grows`.
+    a list that would get a run-time length, unless it `grows`. The `key` is the same whenever this loop is.
     """
-    _Loop(context, count, body, dead, strict, grows).run(changing)
+    _Loop(context, count, body, dead, strict, grows).run(key or object(), changing)
+
+
+@dataclasses.dataclass
+class _Lesson:
+    """How a loop's guess had to be widened. Without it, each level of nesting would double the attempts."""
+
+    key: object
+    """Which loop it is about."""
+    forms: dict[int, tuple[Form, Form]] = dataclasses.field(default_factory=dict)
+    """By position among the changing cells: the form on entry, and the one that held."""
+    least: dict[int, int] = dataclasses.field(default_factory=dict)
+    inner: list[_Lesson] = dataclasses.field(default_factory=list)
+    taken: int = 0
+    """How many of the inner loops this attempt has met."""
+
+    def next_inner(self, key: object) -> _Lesson:
+        """Attempts meet the same loops in the same order, until one goes another way."""
+        if [lesson.key for lesson in self.inner[self.taken : self.taken + 1]] != [key]:
+            self.inner[self.taken :] = [_Lesson(key)]
+        self.taken += 1
+        return self.inner[self.taken - 1]
+
+    def widen(self, position: int, form: Form) -> Form | None:
+        """A first guess for a cell that has this form on entry."""
+        entry, held = self.forms.get(position, (form, form))
+        if isinstance(form, NumberForm):
+            return (
+                held
+                if isinstance(held, NumberForm) and held.parts is None and sort_of(entry) == sort_of(form)
+                else dataclasses.replace(form, parts=None)
+            )
+        if not (
+            isinstance(form, ArrayForm) and isinstance(held, ArrayForm) and sort_of(held) == sort_of(form)
+        ):
+            return None
+        shape = tuple(size if kept else None for size, kept in zip(form.shape, held.shape, strict=True))
+        return None if held.view else dataclasses.replace(form, shape=shape, view=None)
 
 
 class _Loop:
@@ -215,20 +255,32 @@ class _Loop:
         self.least: dict[Cell, int] = {}
         """A guess at the integers that stay at 0 or above, or at 1. That settles signs of steps and indices."""
 
-    def run(self, changing: Collection[Cell]) -> None:
+    def run(self, key: object, changing: Collection[Cell]) -> None:
         context, location = self.context, self.context.builder.location
-        keys = {cell: (location, position) for position, cell in enumerate(changing)}
-        for cell in changing:
-            if isinstance(form := content_form(cell), NumberForm):
-                self.forms[cell] = dataclasses.replace(form, parts=None)
-                if keys[cell] not in context.falling and (least := self._lower_bound(cell, 1)) is not None:
-                    self.least[cell] = least
-        guessed = list(self.least)
-        for _ in range(MOST_ATTEMPTS):
-            if self._attempt():
-                context.falling.update(keys[cell] for cell in guessed if cell not in self.least)
-                return
-            context.builder.location = location
+        outer = context.lesson
+        lesson = context.lesson = outer.next_inner((key, location)) if outer else _Lesson(key)
+        if not lesson.forms:
+            lesson.least = dict.fromkeys(range(len(changing)), 1)
+        entries = list(map(content_form, changing))
+        for position, (cell, entry) in enumerate(zip(changing, entries, strict=True)):
+            if form := lesson.widen(position, entry):
+                self.forms[cell] = form
+            if (least := self._lower_bound(cell, lesson.least.get(position, -1))) is not None:
+                self.least[cell] = least
+        try:
+            for _ in range(MOST_ATTEMPTS):
+                context.builder.location, lesson.taken = location, 0
+                if self._attempt():
+                    held = [
+                        self.forms.get(cell, entry) for cell, entry in zip(changing, entries, strict=True)
+                    ]
+                    lesson.forms = dict(enumerate(zip(entries, held, strict=True)))
+                    lesson.least = {
+                        k: self.least[cell] for k, cell in enumerate(changing) if cell in self.least
+                    }
+                    return
+        finally:
+            context.lesson = outer
         raise CompileError(
             "the types of this loop's variables do not settle", "give each one type before the loop"
         )
@@ -268,7 +320,7 @@ class _Loop:
         with context.following(Path(builder.scope((self.count,)), repeats=True)) as path:
             (index,) = path.scope.indices
             variables = [var for form in self.forms.values() for var in merging.parameters(form)]
-            variables += [Var(BOOL) for exact in self.links.values() if exact]
+            variables += [var for link, exact in self.links.items() if exact for var in link.parameters()]
             self._bound(variables)
             carries = [path.scope.parameter(var) for var in variables]
             self._enter(carries)

@@ -57,7 +57,19 @@ from volte.frontend.values import (
     usable,
 )
 from volte.ir.index import ZERO, Index
-from volte.ir.types import ArrayType, Operand, as_index, as_var, counter, fresh, is_array, shape_of
+from volte.ir.types import (
+    ArrayType,
+    Operand,
+    Shape,
+    as_index,
+    as_var,
+    constant,
+    counter,
+    element_of,
+    fresh,
+    is_array,
+    shape_of,
+)
 from volte.ir.values import BOOL, FALSE, INT64, TRUE, Var, now
 from volte.signature import Fixed, assemble
 
@@ -69,7 +81,11 @@ class Link(NamedTuple):
     """Of a new root or container, among those of one merge."""
     other: Memory | int
     """An older one, or an earlier position."""
-    window: Window | None = None
+    window: Window | int | None = None
+    """A number stands for a window whose offsets and steps, that many, are operands too."""
+
+    def parameters(self) -> list[Var]:
+        return [Var(BOOL), *(Var(INT64) for _ in range(self.window if isinstance(self.window, int) else 0))]
 
 
 class Extraction:
@@ -129,9 +145,9 @@ class Extraction:
         self.sources.append(source)
         self._aliases.append(self._context.aliases(_memory(source)) if source else {})
 
-    def links(self) -> dict[Link, Operand | None]:
-        """When each new root is the same memory as another, on this path."""
-        links: dict[Link, Operand | None] = {}
+    def links(self) -> dict[Link, list[Operand] | None]:
+        """The operands of each link on this path, or None if it is inexact."""
+        links: dict[Link, list[Operand] | None] = {}
         for position, source in enumerate(self.sources):
             if source is None:
                 continue
@@ -147,17 +163,41 @@ class Extraction:
                 if other and _memory(other) in related
             ]
             for key, other in others:
-                for condition, window in _overlaps(source, other, self._aliases[position]):
-                    if window and not all(
-                        is_older(index, self._start) for index in (*window.shape, *window.place)
-                    ):
-                        condition, window = None, None
-                    links[Link(position, key, window)] = condition
+                for overlap in _overlaps(source, other, self._aliases[position]):
+                    self._add_link(links, Link(position, key), overlap)
         return links
+
+    def _add_link(
+        self, links: dict[Link, list[Operand] | None], link: Link, overlap: _Overlap | None
+    ) -> None:
+        if overlap is None:
+            links[link] = None
+            return
+        condition, view, is_composed = overlap
+        builder, operands = self._context.builder, [condition]
+        # Windows of windows would be new in each attempt at a loop, so their steps always travel.
+        if (
+            view
+            and not is_composed
+            and all(is_older(index, self._start) for index in view.shape + view.place)
+        ):
+            link = link._replace(window=Window(view.shape, view.place))
+        elif view and (steps := steps_of(view)) is not None:
+            link, operands = link._replace(window=len(steps)), [condition, *steps]
+        elif view:
+            links[link] = None
+            return
+        if earlier := links.get(link):
+            operands = [
+                builder.select(condition, *pair) for pair in zip([TRUE, *operands[1:]], earlier, strict=True)
+            ]
+        if links.get(link, ()) is not None:
+            links[link] = operands
 
     def add_links(self, exact: dict[Link, bool]) -> None:
         own = self.links()
-        self.operands += [own.get(link) or FALSE for link, is_exact in exact.items() if is_exact]
+        for link in (link for link, is_exact in exact.items() if is_exact):
+            self.operands += own.get(link) or [constant(0, element_of(var)) for var in link.parameters()]
 
     def hand_over(self, root: Root, links: dict[Link, bool]) -> tuple[frozenset[Root], bool]:
         """For an older root that lags: whom it will lag behind beyond this path, and whether behind the new roots.
@@ -191,31 +231,44 @@ def _memory(source: Array | Container) -> Memory:
     return source.root if isinstance(source, Array) else source
 
 
-def _window(array: Array) -> Window | None:
-    return None if array.whole else Window(array.shape, array.place)
+class _Overlap(NamedTuple):
+    condition: Operand
+    view: Array | None
+    """Which window of the other array the source is then, unless it is all of it."""
+    is_composed: bool = False
 
 
 def _overlaps(
     source: Array | Container, other: Array | Container, aliases: dict[Memory, tuple[Alias, ...] | None]
-) -> Iterator[tuple[Operand | None, Window | None]]:
-    """Each way in which the source may be a window of the other. No condition means that they overlap somehow."""
+) -> Iterator[_Overlap | None]:
+    """Each way in which the two may share memory. None is one that cannot be described."""
     if not (isinstance(source, Array) and isinstance(other, Array)):
-        yield None, None
+        yield None
         return
     known = (Alias(TRUE, None),) if source.root is other.root else aliases[other.root]
     if known is None:
-        yield None, None
+        yield None
+    older = min(source.root, other.root, key=lambda root: root.born)
     for condition, window in known or ():
-        # Both are put as windows of the older root. A window of a window is not followed, as loops would never settle.
-        newer = source if source.root.born > other.root.born else other
-        if window and not newer.whole:
-            yield None, None
-            continue
-        mine, theirs = (window if window and array is newer else _window(array) for array in (source, other))
-        if mine == theirs or theirs is None:
-            yield condition, None if mine == theirs else mine
-        elif not (mine and any(_are_apart(*pair) for pair in zip(mine.place, theirs.place, strict=True))):
-            yield None, None
+        mine, theirs = (
+            _through(array, Array(older, *window) if window else Array.of(older))
+            if array.root is not older
+            else array
+            for array in (source, other)
+        )
+        if arrays.is_same_view(mine, theirs):
+            yield _Overlap(condition, None)
+        elif theirs.whole:
+            yield _Overlap(
+                condition, mine, source.root is not older and window is not None and not source.whole
+            )
+        elif not any(map(_are_apart, mine.place, theirs.place)):
+            yield None
+
+
+def _through(array: Array, base: Array) -> Array:
+    """The array, given that its root is this view of another."""
+    return base if array.whole else base.view(array.shape, array.place)
 
 
 def _are_apart(first: Index, second: Index) -> bool:
@@ -266,7 +319,13 @@ def rebuild(
     values = [_rebuild(context, form, operands, made) for form in forms]
     for (position, other, window), exact in links.items():
         older = made[other] if isinstance(other, int) else other
-        context.link(made[position], older, Alias(next(operands), window) if exact else None)
+        condition, new = next(operands) if exact else None, made[position]
+        if isinstance(window, int) and isinstance(new, Root):
+            window = Window(
+                new.shape, _place([as_index(next(operands)) for _ in range(window)], len(new.shape))
+            )
+        assert not isinstance(window, int)
+        context.link(new, older, Alias(condition, window) if condition else None)
     return values, made
 
 
@@ -321,10 +380,13 @@ def _rebuild(context: Context, form: Form, operands: Iterator[Operand], made: li
 def _view(context: Context, form: ArrayForm, view: ViewForm, operands: Iterator[Operand]) -> Array:
     shape = [common or stores.as_size(as_index(next(operands))) for common in form.shape]
     steps = [common or as_index(next(operands)) for common in view.steps]
-    axes = (Index(1), *identity(len(shape)))
+    return Array(view.root, tuple(shape), _place(steps, len(shape)), form.writable, view.imaginary)
+
+
+def _place(steps: Sequence[Index], rank: int) -> Shape:
+    axes = (Index(1), *identity(rank))
     rows = (steps[row : row + len(axes)] for row in range(0, len(steps), len(axes)))
-    place = tuple(sum((step * axis for step, axis in zip(row, axes, strict=True)), ZERO) for row in rows)
-    return Array(view.root, tuple(shape), place, form.writable, view.imaginary)
+    return tuple(sum((step * axis for step, axis in zip(row, axes, strict=True)), ZERO) for row in rows)
 
 
 # The items of lists

@@ -307,7 +307,7 @@ def _power_of_integers(context: Context, base: Index, exponent: Index) -> Value:
 
 def _integer_power(context: Context, base: Index, exponent: Index) -> Operand:
     builder = context.builder
-    if exponent.value in range(5):
+    if exponent.value in range(10):
         result = Index(1)
         for _ in range(exponent.constant):
             result = checked_index(context, "multiply", result, base)

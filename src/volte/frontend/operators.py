@@ -50,7 +50,7 @@ from volte.frontend.values import (
 from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand
 from volte.ir.values import BOOL, FALSE, TRUE
-from volte.signature import MISSING, Source
+from volte.signature import MISSING, PARTS, Source
 
 UFUNCS: dict[str, Any] = {
     "add": np.add,
@@ -372,6 +372,8 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
 def get_attribute(context: Context, value: Value, name: str) -> Value:
     if type(value) is types.ModuleType and name in vars(value) and is_fixed(value):
         return getattr(value, name)
+    if isinstance(value, Complex) and name in PARTS:
+        return number(parts_of(value)[name == "imag"], value.weak)
     if isinstance(value, Super):
         return _inherited(context, value, name)
     if value is None and not hasattr(None, name):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +64,12 @@ class Results:
         self._pairs = {part.root: array for array in found if array.imaginary for part in array.parts}
         """For the roots of complex results, one of those results."""
         self._views = collections.Counter(self._pairs.get(array.root, array).root for array in found)
+        for first, second in itertools.permutations([root for root in self._views if root.links], 2):
+            # Two merged arrays that overlap in some unknown way may still be known windows of a third.
+            if first.links.get(second, ()) is None:
+                self._views.update(
+                    root for root in first.links if root in second.links and isinstance(root, Root)
+                )
         self.recipe = self._recipe(result)
         given = [(leaf, value) for leaf, value in enumerate(parameters.leaves) if isinstance(value, Array)]
         reshaped = [
@@ -124,19 +131,19 @@ class Results:
             if value is array:
                 return Input(leaf)
         owner = self._owner(array)
-        if root.leaf is not None or self._views[owner.root] > 1:
-            if owner.imaginary and not array.imaginary:
-                return self._part(array, owner)
-            if array.whole and (root.leaf is None or owner.whole):
-                return self._whole(owner)
-            if (view := self._view(array, owner)) is not None:
-                return view
-        recipe: Recipe = self._new(array)
+        is_shared = root.leaf is not None or self._views[owner.root] > 1
+        if is_shared and owner.imaginary and not array.imaginary:
+            return self._part(array, owner)
+        recipe: Recipe
+        if is_shared and array.whole and (root.leaf is None or owner.whole):
+            recipe = self._whole(owner)
+        else:
+            recipe = (self._view(array, owner) if is_shared else None) or self._new(array)
         if root.content in self._context.untyped and array.whole:
             recipe = Call(recipes.untyped_if_empty, (recipe,))
         for other, aliases in root.links.items():
             is_seen = isinstance(other, Root) and (other.leaf is not None or other in self._views)
-            for alias in aliases or () if is_seen and array.whole else ():
+            for alias in aliases or () if is_seen else ():
                 condition = self._recipe(number(alias.condition, weak=True))
                 recipe = Call(
                     recipes.either, (condition, self._recipe(self._older(array, other, alias.window)), recipe)
@@ -149,6 +156,8 @@ class Results:
         owner = self._owner(view)
         if array.imaginary and owner.imaginary:
             view = Array(root, view.shape, view.place[: len(owner.place)], True, owner.imaginary)
+        if not array.whole:
+            view = view.view(array.shape, array.place)
         if arrays.is_same_view(view, owner):
             return owner
         self._views[owner.root] += 1

@@ -414,7 +414,7 @@ def _loop(
             frame.context.set(flag, False)
         return body(index)
 
-    control.loop(frame.context, count, from_the_top, changing + jumps, dead, strict, grows)
+    control.loop(frame.context, count, from_the_top, changing + jumps, dead, strict, grows, node)
 
 
 def _finish_loop(frame: Frame, node: ast.For | ast.While) -> None:

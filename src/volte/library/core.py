@@ -244,6 +244,12 @@ def contiguous(context: Context, array: Array) -> Array:
 
 
 @primitive
+def standing_for(context: Context, new: Array, original: Array) -> Array:
+    """A new array, where NumPy gives a view of the original."""
+    return arrays.entangle(context, new, original)
+
+
+@primitive
 def build(context: Context, shape: Value, function: Value) -> Array:
     """The array whose elements are `function(*indices)`."""
     return arrays.build(context, _indices(context, shape), lambda *at: context.call(function, *integers(at)))

@@ -1,10 +1,11 @@
-"""Copying and inspecting objects, and the standard library's tools for loops."""
+"""Copying and inspecting objects; the standard library's tools for loops and heaps; `.view` and `.flat`."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import functools
+import heapq
 import inspect
 import itertools
 import operator
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import iteration, operators, registry
+from volte.frontend import arrays, iteration, operators, registry
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure
 from volte.frontend.registry import attribute, implements, method
@@ -170,7 +171,70 @@ def ndenumerate(arr: Any) -> Any:
     return ((at, a[at]) for at in ndindex(a.shape))
 
 
-# `a.flat`
+@implements(heapq.heappush)
+def heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1)
+
+
+@implements(heapq.heappop)
+def heappop(heap: Any, /) -> Any:
+    last = heap.pop()
+    if not heap:
+        return last
+    smallest, heap[0] = heap[0], last
+    _sink(heap, 0)
+    return smallest
+
+
+@implements(heapq.heapify)
+def heapify(heap: Any, /) -> None:
+    for place in reversed(range(len(heap) // 2)):
+        _sink(heap, place)
+
+
+def _rise(heap: Any, top: Any, place: Any) -> None:
+    item = heap[place]
+    while place > top and item < heap[(place - 1) // 2]:
+        heap[place], place = heap[(place - 1) // 2], (place - 1) // 2
+    heap[place] = item
+
+
+def _sink(heap: Any, top: Any) -> None:
+    """All the way down and then up again, as `heapq` does, so that the list ends in the same order."""
+    item, place = heap[top], top
+    while (child := 2 * place + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[place], place = heap[child], child
+    heap[place] = item
+    _rise(heap, top, place)
+
+
+# Other ways to see an array
+
+
+@primitive
+def _is_contiguous(context: Context, array: Array) -> bool:
+    return arrays.is_contiguous(array)
+
+
+@method(np.ndarray, "view")
+def view(a: Any, dtype: Any = None) -> Any:
+    if dtype is None or np.dtype(dtype) == a.dtype:
+        return a[...] if core.is_array(a) else a
+    old, new = a.dtype, np.dtype(dtype)
+    if old.kind in "biu" and new.kind in "iu" and old.itemsize == new.itemsize:
+        return core.standing_for(a.astype(new), a) if core.is_array(a) else a.astype(new)
+    if a.ndim == 0 or old.kind + new.kind not in ("cf", "fc") or np.finfo(old).bits != np.finfo(new).bits:
+        core.refuse(f"the bytes of {old} cannot be viewed as {new}", "use `astype`, `np.frexp` or shifts")
+    if not _is_contiguous(a):
+        core.refuse("only a contiguous array can be viewed with another item size", "view a `.copy()`")
+    if old.kind == "c":
+        return core.standing_for(np.stack([a.real, a.imag], -1).reshape(*a.shape[:-1], 2 * a.shape[-1]), a)
+    pairs = a.reshape(*a.shape[:-1], a.shape[-1] // 2, 2)
+    joined = core.build(pairs.shape[:-1], lambda *at: core.make_complex(pairs[*at, 0], pairs[*at, 1]))
+    return core.standing_for(joined, a)
 
 
 @attribute(np.ndarray, "flat")

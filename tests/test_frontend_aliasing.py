@@ -1,0 +1,146 @@
+"""Views, and names that may mean one of several arrays."""
+
+import numpy as np
+import pytest
+from support import agrees, assert_same, interpreted, normal, traced
+
+import volte as vt
+from volte.frontend import control
+from volte.ir import nodes
+
+
+def one_of_two(a, b):
+    chosen = a if a[0, 0].real > 0 else b
+    chosen[1] = 5
+    a[2] += 1
+    return chosen.sum(), chosen
+
+
+def one_of_two_views(a, b):
+    line = a[1] if a[0, 0].real > 0 else b[:, 2]
+    line *= 2
+    b[3] = 7
+    return line.sum(), line[1:]
+
+
+def a_view_that_moves(a, b):
+    previous = np.zeros(len(a), a.dtype)
+    for k in range(len(a)):
+        previous += k
+        previous = (a[k] if a[k, 0].real > 0 else b[::-1, k])[::-1]
+    return previous
+
+
+def swapping(a, b):
+    old, new = a, b
+    for _ in range(len(a) - 1):
+        for i in range(1, len(a)):
+            new[i, 0] = old[i - 1, 0] + old[i, 1]
+        old, new = new, old
+    return old
+
+
+def swapping_until(a, b):
+    count = 0
+    while count < len(a):
+        for i in range(len(a)):
+            b[i, 0] = a[i, 0] / 2
+        if count == 4:
+            break
+        a, b, count = b, a, count + 1
+    return a
+
+
+def written_then_replaced(a, b):
+    for _ in range(len(a)):
+        a[0] = b[1]
+        a = a * 0.5
+    return a
+
+
+PROGRAMS = [one_of_two, one_of_two_views, a_view_that_moves, swapping, swapping_until, written_then_replaced]
+LAYOUTS = {
+    "dense": lambda a, b: (a, b),
+    "negated": lambda a, b: (-a, b),
+    "strided": lambda a, b: (a.T, b[::-1]),
+    "complex": lambda a, b: (a + 1j * b, b - 1j),
+    "same": lambda a, b: (a, a),
+    "overlapping": lambda a, b: (a, a.T),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_writes_and_results_alias_as_in_numpy(f, layout):
+    outcomes = []
+    for run in (f, interpreted(f)):
+        arguments = LAYOUTS[layout](normal(6, 6), normal(6, 6, 1)[..., 0].copy())
+        result = run(*arguments)
+        last = result[-1] if isinstance(result, tuple) else result
+        outcomes.append(((result, arguments), [np.shares_memory(last, given) for given in arguments]))
+    assert_same(outcomes[1][0], outcomes[0][0])
+    assert outcomes[1][1] == outcomes[0][1]
+
+
+@pytest.mark.parametrize("f", [a_view_that_moves, swapping_until])
+def test_natively(f):
+    agrees(f, normal(6, 6), -normal(6, 6))
+
+
+@pytest.mark.parametrize("f", [swapping, swapping_until])
+def test_swapped_arguments_are_not_copied_in_the_loop(f):
+    loops = [op for op in traced(f, normal(6, 6), normal(6, 6)).body.ops if isinstance(op, nodes.Loop)]
+    assert loops
+    assert not any(isinstance(op, nodes.Map) for loop in loops for op in loop.body.walk())
+
+
+def test_overlapping_slices_read_the_old_values():
+    def f(a):
+        a[1:] += a[:-1]
+        a[:] = a.T
+        a.reshape(-1)[::2] = a.ravel()[1::2]
+
+    agrees(f, normal(6, 6), compiler=interpreted)
+
+
+def test_a_write_that_hangs_on_memory_order_is_refused():
+    def f(a):
+        b = a.T * 2
+        b.reshape(-1)[0] = 1
+        return b
+
+    with pytest.raises(vt.CompileError, match="may or may not share memory"):
+        interpreted(f)(normal(5, 6))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: (a.view(np.complex128), (a * 1j).view(float), a.view()),
+        lambda a: ((a * 9).astype(np.int8).view(np.uint8), (a > 0).view(np.int8)),
+    ],
+)
+def test_views_of_another_type(f):
+    agrees(f, normal(5, 6), compiler=interpreted)
+
+
+def test_nested_loops_are_not_evaluated_exponentially_often(monkeypatch):
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            first = 0.0
+            for j in range(i):
+                second = 0.0
+                for k in range(j):
+                    third = 0.0
+                    for m in range(k):
+                        third += x[m]
+                    second += third
+                first += second
+            total += first
+        return total
+
+    attempts, attempt = [], control._Loop._attempt
+    monkeypatch.setattr(control._Loop, "_attempt", lambda loop: attempts.append(loop) or attempt(loop))
+    traced(f, normal(9))
+    assert len(attempts) <= 2 + 3 + 4 + 5

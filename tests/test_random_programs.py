@@ -1,0 +1,23 @@
+"""A quick run of the random programs. `tools/fuzz.py` makes long ones."""
+
+import numpy as np
+import pytest
+from fuzzing import AGREES, FINE, judge
+from random_programs import generate
+
+
+@pytest.mark.parametrize(("first", "count", "natively"), [(0, 30, False), (30, 30, False), (60, 10, True)])
+def test_compiled_programs_agree_with_cpython(first, count, natively):
+    verdicts = []
+    for seed in range(first, first + count):
+        verdict, program = judge(seed, natively)
+        assert verdict in FINE, f"seed {seed}:\n{program.source}"
+        verdicts.append(verdict)
+    assert verdicts.count(AGREES) >= 0.8 * count
+
+
+def test_smooth_programs_give_one_float_and_repeat():
+    for seed in range(20):
+        program = generate(seed, smooth=True)
+        assert program.source == generate(seed, smooth=True).source
+        assert type(program.function(*program.arguments())) is np.float64

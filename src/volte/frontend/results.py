@@ -64,12 +64,14 @@ class Results:
         self._pairs = {part.root: array for array in found if array.imaginary for part in array.parts}
         """For the roots of complex results, one of those results."""
         self._views = collections.Counter(self._pairs.get(array.root, array).root for array in found)
-        for first, second in itertools.permutations([root for root in self._views if root.links], 2):
+        merged = [root for root in self._views if root.links]
+        for first, second in itertools.permutations(merged, 2):
             # Two merged arrays that overlap in some unknown way may still be known windows of a third.
             if first.links.get(second, ()) is None:
                 self._views.update(
                     root for root in first.links if root in second.links and isinstance(root, Root)
                 )
+        self._views.update([older for older in self._views for root in merged if root.links.get(older)])
         self.recipe = self._recipe(result)
         given = [(leaf, value) for leaf, value in enumerate(parameters.leaves) if isinstance(value, Array)]
         reshaped = [
@@ -160,7 +162,6 @@ class Results:
             view = view.view(array.shape, array.place)
         if arrays.is_same_view(view, owner):
             return owner
-        self._views[owner.root] += 1
         return dataclasses.replace(view, writable=array.writable)
 
     def _owner(self, array: Array) -> Array:

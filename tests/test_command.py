@@ -47,6 +47,14 @@ def test_the_cache_is_shown_and_cleared(cache_folder, capsys):
     assert main(["cache"]) == 1 and "other users can write" in capsys.readouterr().err
 
 
+def test_explain(capsys):
+    assert main(["explain", "model:loss", "np.ones(SIZE)", "2.0"]) == 0
+    expected = vt.explain(sys.modules["model"].loss, np.ones(50), 2.0)
+    assert capsys.readouterr().out == f"{expected}\n" and "numpy.sum(x * x)" in str(expected)
+    assert main(["explain", "model.py:vt.grad(loss)", "np.ones(SIZE)", "2.0", "--html"]) == 0
+    assert "</" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("words", "header"),
     [

@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     add("info", _info)
+    add("explain", _explain, takes_call=True).add_argument("--html", action="store_true", help="print HTML")
     export = add("export", _export, takes_call=True)
     export.add_argument("--name", help="of the C function and the files (default: the function's own)")
     export.add_argument("--path", default=".", help="the folder to write to (default: the current one)")
@@ -98,6 +99,15 @@ def _cache(options: argparse.Namespace) -> None:
         entries=len(files),
         size=f"{sum(file.size for file in files) / 1e6:.1f} MB of at most {folder.most_bytes() / 1e6:g} MB",
     )
+
+
+def _explain(options: argparse.Namespace) -> None:
+    """Show what becomes of each line of a function."""
+    from volte.api.explanation import explain
+
+    function, examples = _call(options)
+    explanation = explain(function, *examples)
+    print(f'<meta charset="utf-8">\n{explanation._repr_html_()}' if options.html else explanation)
 
 
 def _export(options: argparse.Namespace) -> None:

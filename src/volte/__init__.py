@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from volte.api.compiled import jit
 from volte.errors import CompileError, NoSolution
+from volte.markers import noinline, prange
 from volte.runtime import set_threads
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ __all__ = [
     "jvp",
     "lower",
     "monotonicity",
+    "noinline",
+    "prange",
     "profile",
     "set_threads",
     "slope_bounds",

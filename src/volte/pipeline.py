@@ -23,6 +23,7 @@ from volte.optimise.derivative_hints import simplify_for_running
 from volte.optimise.fuse import fuse
 from volte.optimise.independent_loops import parallelise_loops
 from volte.optimise.overwrites import overwrites_to_maps, untangle_scatters
+from volte.optimise.promises import keep_promises
 from volte.optimise.siblings import merge_siblings
 from volte.optimise.small_arrays import scalarise_small_arrays
 
@@ -36,6 +37,7 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
     return {
         "flatten": flatten_signature,
         "simplify": simplify_for_running,
+        "promises": partial(keep_promises, exact=exact),
         "small arrays": partial(scalarise_small_arrays, exact=exact),
         "parallelise": partial(parallelise_loops, exact=exact),
         "overwrites": partial(overwrites_to_maps, exact=exact),

@@ -23,6 +23,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import operator
 import types
 from array import ArrayType
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,6 +43,8 @@ COMPLEX_NUMBERS = (complex, np.complex64, np.complex128)
 PARTS = ("real", "imag")
 DEEPEST_TREE = 64
 LONGEST_SEQUENCE = 4096
+GENERATOR_ADDRESS = "bit_generator.ctypes.bit_generator.value"
+"""The one leaf of a NumPy `Generator`, so that a new one is not a new compile."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +189,10 @@ def _same(first: Any, second: Any) -> bool:
     return isinstance(first, str | bytes | int | np.dtype) and bool(first == second)
 
 
+def is_generator(kind: type) -> bool:
+    return kind.__name__ == "Generator" and kind.__module__.startswith("numpy.random")
+
+
 def entries(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     """The keys and children of an inner node of a tree, or None for anything else."""
     kind = type(value)
@@ -197,6 +204,8 @@ def entries(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
         return kind._fields, value
     if kind in COMPLEX_NUMBERS:
         return PARTS, (value.real, value.imag)
+    if is_generator(kind):
+        return (GENERATOR_ADDRESS,), (operator.attrgetter(GENERATOR_ADDRESS)(value),)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind) if hasattr(value, field.name)]
         names += [name for name in getattr(value, "__dict__", ()) if name not in names]

@@ -1,4 +1,4 @@
-"""Calls. A function's body is evaluated in its caller's place, so every helper is inlined."""
+"""Calls. A function's body is evaluated in its caller's place, unless `outlining` keeps the call."""
 
 from __future__ import annotations
 
@@ -14,7 +14,18 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import control, expressions, operators, registry, source, statements, ufuncs, unions
+from volte.frontend import (
+    control,
+    expressions,
+    foreign,
+    operators,
+    outlining,
+    registry,
+    source,
+    statements,
+    ufuncs,
+    unions,
+)
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.names import names_of
@@ -48,6 +59,8 @@ def call(context: Context, function: Value, /, *arguments: Value, **keywords: Va
         return call(context, function.__func__, receiver, *arguments, **keywords)
     if hasattr(type(function), "_evaluate"):
         return function._evaluate(context, arguments, keywords)
+    if isinstance(function, foreign.FUNCTION):
+        return foreign.call(context, function, arguments, keywords)
     if isinstance(function, functools.partial):
         inner, bound, named = (
             context.capture(Source(function, name)) for name in ("func", "args", "keywords")
@@ -107,6 +120,11 @@ def _call_known(
         return _run(context, source.definition_of(function), function, None, arguments, keywords)
     if isinstance(function, type) and not _is_foreign(function):
         return _construct(context, function, arguments, keywords)
+    if _name(function).startswith(("numpy.random.RandomState", "numpy.random.mtrand", "numpy.random.seed")):
+        raise CompileError(
+            f"`{function.__name__}` belongs to NumPy's legacy generator, which compiled code cannot draw from",
+            "make `rng = np.random.default_rng(seed)` and use its methods, such as `rng.random` and `rng.normal`",
+        )
     similar = registry.nearest(getattr(function, "__name__", ""))
     remedy = "call it outside the compiled function and pass the result in"
     raise CompileError(
@@ -160,6 +178,20 @@ def _run(
     arguments: Sequence[Value],
     keywords: dict[str, Value],
 ) -> Value:
+    if source.is_library(function.__code__.co_filename):
+        return _inline(context, definition, function, closure, arguments, keywords)
+    inline = functools.partial(_inline, context, definition, function, closure, arguments, keywords)
+    return outlining.call(context, closure or function, arguments, keywords, inline)
+
+
+def _inline(
+    context: Context,
+    definition: source.Definition,
+    function: types.FunctionType,
+    closure: Closure | None,
+    arguments: Sequence[Value],
+    keywords: dict[str, Value],
+) -> Value:
     names = names_of(definition)
     frame = Frame(
         context,
@@ -175,7 +207,7 @@ def _run(
         )
     if context.depth >= DEEPEST_CALL:
         raise CompileError(
-            f"calls are nested more than {DEEPEST_CALL} deep; recursion that run-time values end cannot be compiled",
+            f"calls are nested more than {DEEPEST_CALL} deep",
             "use a loop",
         )
     for name, value in _bind(frame, definition, closure, arguments, keywords).items():

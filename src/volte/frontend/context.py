@@ -8,7 +8,7 @@ keep clamps, broadcasts and bounds checks out of the code, and never change what
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -126,6 +126,12 @@ class Context:
         """How many copies of the current statement the enclosing unrolled loops make."""
         self.may_unroll = False
         """Whether an enclosing loop will be written out if `NeedsUnrolling` is raised."""
+        self.program: Any = None
+        """What `outlining` knows of the calls that stay calls."""
+        self.active: dict[Hashable, list[int]] = {}
+        """For each of the user's functions that is being inlined, how many paths were open at each entry."""
+        self.entering: Hashable = None
+        """In a subroutine's context, its function, until that has begun."""
         self.frames: list[Any] = []
         """Of the functions that are being evaluated."""
         self.callers_arrays: list[Array] = []

@@ -41,6 +41,7 @@ class Iteration:
     item: Callable[[Index], Value]
     uniform: bool = True
     """Whether `item` can take a run-time index."""
+    is_parallel: bool = False
     used: Cell = field(default_factory=lambda: Cell(False))
     born: int = field(default_factory=now)
 
@@ -70,9 +71,10 @@ def iterate(context: Context, value: Value) -> Iteration:
     if function := operators.special_method(context, value, "__iter__"):
         return iterate(context, context.call(function))
     if isinstance(value, range | Range):
-        return _range(
+        items = _range(
             context, *(numbers.to_index(context, part) for part in (value.start, value.stop, value.step))
         )
+        return Iteration(items.count, items.item, is_parallel=isinstance(value, Range) and value.is_parallel)
     if isinstance(value, Array) and value.shape:
         return Iteration(value.shape[0], lambda index: _row(context, value, index))
     if isinstance(value, Container) and value.kind is dict:

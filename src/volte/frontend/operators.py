@@ -50,7 +50,7 @@ from volte.frontend.values import (
 from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand
 from volte.ir.values import BOOL, FALSE, TRUE
-from volte.signature import MISSING, PARTS, Source
+from volte.signature import MISSING, PARTS, Source, is_generator
 
 UFUNCS: dict[str, Any] = {
     "add": np.add,
@@ -382,6 +382,8 @@ def get_attribute(context: Context, value: Value, name: str) -> Value:
     owner = np.ndarray if is_number(value) and not is_weak(value) else kind
     if isinstance(value, tuple) and hasattr(kind, name) and _is_tuple_method(getattr(kind, name)):
         owner = tuple
+    if is_generator(kind):
+        owner = registry.Generator
     if (function := registry.PROPERTIES.get((owner, name))) is not None:
         return context.call(function, value)
     if (function := registry.METHODS.get((owner, name))) is not None:

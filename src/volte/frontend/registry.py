@@ -23,6 +23,10 @@ BY_NAME: dict[str, tuple[dict[Any, Any], Callable[..., Any]]] = {}
 """What was registered under a dotted name, so that its module need not be imported; and the table it is for."""
 
 
+class Generator:
+    """Stands for `np.random.Generator` in `METHODS`, so that its module need not be imported."""
+
+
 def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[Implementation], Implementation]:
     def enter(implementation: Implementation) -> Implementation:
         for key in keys:

@@ -50,6 +50,7 @@ from volte.signature import (
     Output,
     Recipe,
     assemble,
+    is_generator,
 )
 
 
@@ -114,7 +115,8 @@ class Results:
             rows, decode = listed.for_the_caller(self._context, value.items)
             outputs = (self._new(arrays.wrap(store)) for store in rows.stores)
             return Call(decode, (self._recipe(number(rows.length, weak=True)), *outputs))
-        if isinstance(value, tuple | Container) and python_type(value) is not np.flatiter:
+        is_opaque = python_type(value) is np.flatiter or is_generator(python_type(value))
+        if isinstance(value, tuple | Container) and not is_opaque:
             keys, children = _entries(value)
             kind = python_type(value)
             return Call(

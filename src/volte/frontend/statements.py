@@ -16,9 +16,9 @@ from volte.frontend.context import Raised
 from volte.frontend.expressions import assign, condition, evaluate
 from volte.frontend.frames import Frame
 from volte.frontend.iteration import Iteration, Stream
-from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Value, number, python_type
+from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Number, Value, number, python_type
 from volte.ir.index import Index
-from volte.ir.nodes import FOREVER
+from volte.ir.nodes import FOREVER, Loop, Schedule
 from volte.ir.types import Operand
 from volte.ir.values import FALSE
 
@@ -207,6 +207,10 @@ def _raise(frame: Frame, error: Value, arguments: Sequence[ast.expr]) -> NoRetur
     message = messages[0] if messages else ""
     if isinstance(message, str):
         frame.context.fail(error, message)
+    if not all(isinstance(value, Number) for value in message.numbers):
+        raise CompileError(
+            "the message of an exception can hold real numbers and shapes only", "`print` the rest"
+        )
     failure = Failure(error, message.template)
     frame.context.builder.check(FALSE, failure, *(value.operand for value in message.numbers))
     raise Raised(failure)
@@ -335,6 +339,9 @@ def _keep_loop(
         return _staying(frame)
 
     _loop(frame, node, node.target, items.count - first, body, strict, grows)
+    if items.is_parallel:
+        loop = next(op for op in reversed(frame.context.builder.current.ops) if isinstance(op, Loop))
+        loop.schedule = Schedule(promised=True)
 
 
 def _repeat(

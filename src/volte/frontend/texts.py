@@ -7,8 +7,23 @@ import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from volte.errors import CompileError
+from volte.frontend import arrays
 from volte.frontend.context import Context
-from volte.frontend.values import Number, Text, Value, is_constant, is_number, is_weak, python_type
+from volte.frontend.values import (
+    Array,
+    Complex,
+    Container,
+    Either,
+    Number,
+    Rows,
+    Text,
+    Value,
+    is_constant,
+    is_number,
+    is_weak,
+    python_type,
+)
+from volte.signature import assemble
 
 _PERCENT_FIELD = re.compile(r"%([-+ 0]?)(\d*(?:\.\d+)?)([sdfegEG%])")
 
@@ -44,9 +59,25 @@ def formatted(
     ):
         items = [part for item in value for part in (", ", formatted(context, item))]
         return join(["(", *items[1:], ",)" if len(value) == 1 else ")"])
+    return Text(field, (_snapshot(context, value),))
+
+
+def _snapshot(context: Context, value: Value) -> Value:
+    """The text is made later, from the value as it is now."""
+    if isinstance(value, Array):
+        return arrays.wrap_parts([arrays.copy(context, part) for part in value.parts])
+    if isinstance(value, Container):
+        return Container(value.kind, _snapshot(context, value.items))
+    if isinstance(value, Either):
+        return Either(value.flags, _snapshot(context, value.options))
+    if isinstance(value, tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return assemble(type(value), tuple(value), *(_snapshot(context, part) for part in parts))
+    if is_constant(value) or isinstance(value, Number | Complex | Text | Rows):
+        return value
     raise CompileError(
         f"a {python_type(value).__name__} cannot be formatted in compiled code",
-        "format real numbers and shapes only",
+        "format numbers and arrays, or tuples, lists, dicts and dataclasses of them",
     )
 
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import calls
+from volte.frontend import calls, outlining
 from volte.frontend.context import Context, Options, Raised
 from volte.frontend.parameters import Parameters
 from volte.frontend.results import Results
@@ -50,18 +50,24 @@ def trace(
 ) -> Traced:
     """`entry` evaluates the call."""
 
-    def attempt(context: Context) -> Traced:
+    large: dict[Hashable, bool] = {}
+
+    def attempt(specialises: bool, unites: bool) -> Traced:
         # What is computed while compiling gives no warnings, as compiled code gives none.
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return _trace(name, entry, arguments, groups, context)
+            while True:
+                with contextlib.suppress(outlining.Restart):
+                    context = Context(options, earlier_variants, specialises, unites)
+                    context.program = outlining.Program(large)
+                    return _trace(name, entry, arguments, groups, context)
 
     with contextlib.suppress(NeedsUnrolling):
-        return attempt(Context(options, earlier_variants, specialises=False, unites=False))
+        return attempt(specialises=False, unites=False)
     with contextlib.suppress(NeedsUnrolling):
         # Perhaps a flag or a size chooses between values of different types. Then each choice is a variant.
-        return attempt(Context(options, earlier_variants, specialises=True, unites=False))
+        return attempt(specialises=True, unites=False)
     # The data choose, so the code must. This comes last, since each use of such a value is a branch.
-    return attempt(Context(options, earlier_variants, specialises=True, unites=True))
+    return attempt(specialises=True, unites=True)
 
 
 def _trace(

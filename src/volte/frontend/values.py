@@ -232,6 +232,8 @@ class Range:
     start: Value
     stop: Value
     step: Value
+    is_parallel: bool = False
+    """Whether it is a `prange`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,7 +247,8 @@ class Text:
     """A string with run-time numbers in it."""
 
     template: str
-    numbers: tuple[Number, ...]
+    numbers: tuple[Value, ...]
+    """Or arrays and trees, which only `print` and the caller can make text of."""
 
 
 @dataclass(frozen=True, slots=True)

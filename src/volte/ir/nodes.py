@@ -293,6 +293,8 @@ class Schedule:
     threaded: bool = False
     is_border: bool = False
     """Whether the loop takes what is left when an interior has been split off."""
+    promised: bool = False
+    """Whether the user says that the iterations are independent. `keep_promises` turns that into `reductions`."""
 
 
 SEQUENTIAL = Schedule()

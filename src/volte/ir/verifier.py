@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.ir import nodes
+from volte.ir.grouping import group
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.printer import text
@@ -31,8 +32,10 @@ class MalformedIR(Exception):
 def verify(function: Function, culprit: str) -> None:
     """`culprit` names whatever made the function."""
     try:
-        _Verifier().region(function.body, set())
-        for callee in subroutines(function.body):
+        # The sizes of a leaf in one record may be leaves of another.
+        body = group(function.body) if subroutines(function.body) else function.body
+        _Verifier().region(body, set())
+        for callee in subroutines(body):
             _Verifier().region(callee.body, set())
             _check_definition(callee)
     except MalformedIR as error:
@@ -58,7 +61,7 @@ def _all_agree(left: Sequence[Operand], right: Sequence[Operand]) -> bool:
 def _check_definition(callee: nodes.Subroutine) -> None:
     body = callee.body
     _require(callee.has_effect or not any(op.has_effect for op in body.ops), "an effect is hidden")
-    _require(callee.is_nested or _fits(callee, body.parameters, body.results), "a body breaks its signature")
+    _require(_fits(callee, body.parameters, body.results), "a body breaks its signature")
 
 
 def _fits(callee: nodes.Subroutine, parameters: Sequence[Operand], results: Sequence[Operand]) -> bool:
@@ -133,8 +136,7 @@ def _check_types(op: Op) -> None:
                 all(_all_agree(op.results, region.results) for region in op.regions), "the sides disagree"
             )
         case nodes.Call():
-            fits = op.callee.is_nested or _fits(op.callee, op.operands, op.results)
-            _require(fits, "a call breaks its signature")
+            _require(_fits(op.callee, op.operands, op.results), "a call breaks its signature")
         case nodes.Push() | nodes.Pop() if op.operands[0].type is not TAPE:
             stack, item = op.operands[0].type, op.operands[1] if isinstance(op, nodes.Push) else op.results[1]
             _require(stack == StackType(None if is_array(item) else item.type), "wrong item for the stack")  # type: ignore[arg-type]

@@ -347,9 +347,3 @@ def all_(values: Any, /) -> Any:
         if not value:
             return False
     return True
-
-
-@implements(print)
-@primitive
-def print_(context: Context, *values: Value, **options: Value) -> None:
-    raise CompileError("`print` cannot be compiled", "return the values and print them outside")

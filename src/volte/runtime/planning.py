@@ -179,7 +179,9 @@ class _Planner:
         return [self.attribute("__dict__", Node(dict, node.keys, node.children))]
 
     def attribute(self, name: str, pattern: Pattern) -> Step:
-        return self.step(kinds.ATTRIBUTE, [self.pattern(pattern)], object=self.keep(sys.intern(name)))
+        name, _, rest = name.partition(".")
+        inner = self.attribute(rest, pattern) if rest else self.pattern(pattern)
+        return self.step(kinds.ATTRIBUTE, [inner], object=self.keep(sys.intern(name)))
 
     def read(self, source: Source, pattern: Pattern) -> Step:
         step = self.attribute(source.name, pattern)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from volte.runtime import set_threads, thread_count
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_for_the_session(tmp_path_factory):
@@ -19,3 +21,12 @@ def cache_folder(cache_for_the_session, request, monkeypatch):
     folder = cache_for_the_session / str(id(request.node))
     monkeypatch.setenv("VOLTE_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def several_threads():
+    """Three, whatever the machine has, so that shares are uneven."""
+    before = thread_count()
+    set_threads(3)
+    yield
+    set_threads(before)

@@ -71,6 +71,13 @@ def work(op: Op, known: frozenset[Var]) -> Index:
     return total * _count(counts_of(op), known)
 
 
+def iterations(op: Op, known: frozenset[Var]) -> Index:
+    """How often the innermost loops of an op run in all, estimated in the same way."""
+    inner = [iterations(part, known) for region in op.regions for part in region.ops if part.regions]
+    within = sum(inner, ZERO)
+    return _count(counts_of(op), known) * (within if within != 0 or not counts_of(op) else 1)
+
+
 def _count(counts: tuple[Index, ...], known: frozenset[Var]) -> Index:
     estimates = [None if count == nodes.FOREVER else _estimate(count, known) for count in counts]
     return product(

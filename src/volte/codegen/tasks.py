@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from volte.analysis.accesses import in_memory
-from volte.analysis.cost import work
 from volte.codegen import operations
 from volte.codegen.control import Totals, run_range
 from volte.codegen.emitter import Emitter
@@ -17,15 +16,14 @@ from volte.codegen.memory import allocated, byte_size
 from volte.codegen.text import CONTEXT, Code, Value, Variable, literal, stored_name, word
 from volte.ir import nodes
 from volte.ir.index import Index, product
-from volte.ir.nodes import Region
 from volte.ir.types import element_of, is_array, shape_of, variables_of
 from volte.ir.values import BOOL, Var
-from volte.lowering.schedule import LEAST_THREADED_WORK
+from volte.lowering.schedule import LEAST_THREADED_WORK, threading_work
 
 CHUNKS_PER_THREAD = 8
 """At most. Several let a thread that is early take over from one that is late."""
-WORK_PER_CHUNK = 4 * LEAST_THREADED_WORK
-WORK_PER_COPIED_ELEMENT = 16
+WORK_PER_CHUNK = 2 * LEAST_THREADED_WORK
+WORK_PER_COPIED_ELEMENT = 200
 MOST_CHUNKS = 256
 STATUS = literal(0, "i32")
 
@@ -76,11 +74,7 @@ def _run_threaded(emitter: Emitter, op: nodes.Loop, count: Value, initial: Seque
 def _chunks(emitter: Emitter, op: nodes.Loop, count: Value) -> Value:
     """One, or a multiple of the number of threads if there are enough iterations."""
     code = emitter.code
-    # Scalar code takes several times as long over the same work.
-    is_scalar = all(
-        part.schedule.lanes == 1 for part in Region((), (op,), ()).walk() if isinstance(part, nodes.Loop)
-    )
-    estimate = emitter.index(work(op, op.uses) * (4 if is_scalar else 1))
+    estimate = emitter.index(threading_work(op))
     chunks = Variable(code, word(1))
     with code.when(code.binary("icmp uge", estimate, LEAST_THREADED_WORK)):
         threads = code.call("volte_threads", word(0), CONTEXT)

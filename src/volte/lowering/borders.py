@@ -22,7 +22,7 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.folding import applied
 from volte.ir.index import ZERO, Compound, Index, maximum, minimum
-from volte.ir.nodes import IN_ORDER, Function, Op, Region
+from volte.ir.nodes import IN_ORDER, Function, Op
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_index
 from volte.ir.values import Var
@@ -60,8 +60,9 @@ def _required(condition: Operand, truth: bool = True) -> Iterator[Index]:
         yield gap if truth else -gap - 1
 
 
-def _tests(body: Region) -> Iterator[Index]:
+def _tests(loop: nodes.Loop, facts: Facts) -> Iterator[Index]:
     """Expressions whose sign, if it were known, would simplify the body."""
+    body = loop.body
     pending = [value for value in body.results if isinstance(value, Index)]
     for op in body.walk():
         values = (*op.operands, *(value for region in op.regions for value in region.results))
@@ -83,7 +84,7 @@ def _tests(body: Region) -> Iterator[Index]:
                 pending += (atom.left, atom.right)
                 if atom.kind != "floor_divide":
                     yield atom.left - atom.right
-                elif atom.right.terms:
+                elif atom.right.terms and facts.resolve(loop.count - atom.right).value is not None:
                     # A remainder that wraps around at the ends of the loop, as that of a periodic neighbour does.
                     yield from (atom.left, atom.right - 1 - atom.left)
 
@@ -101,7 +102,7 @@ class _Cuts:
         self.interior = dict.fromkeys(required)
         """The goals that hold in all but the first or last few iterations, or in all if no check fails."""
         self.anywhere: dict[Index, None] = {}
-        for test in dict.fromkeys(filter(self._is_monotone, _tests(loop.body))):
+        for test in dict.fromkeys(filter(self._is_monotone, _tests(loop, facts))):
             rising = test if self.step(test) > 0 else -test - 1
             place = self.place(rising)
             if test in self.interior or -test - 1 in self.interior:

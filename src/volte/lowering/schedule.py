@@ -10,17 +10,20 @@ import dataclasses
 import math
 
 from volte.analysis.accesses import Access, accesses, guard_facts, has_loops
-from volte.analysis.cost import own_cost, size, usual, work
+from volte.analysis.cost import iterations, own_cost, size, usual, work
 from volte.analysis.dependence import versions
 from volte.analysis.lanes import diverges, lane_stride, varying_variables
 from volte.ir import nodes
+from volte.ir.index import Index, maximum
 from volte.ir.nodes import Function, Op, Region, Schedule
 from volte.ir.table import OPERATIONS
 from volte.ir.types import element_of, is_array, shape_of
 from volte.ir.values import BOOL, INT64, Scalar, Var
 
-LEAST_THREADED_WORK = 150_000
-"""In additions, for work in vectors: a few microseconds, several times the cost of handing it to a thread."""
+LEAST_THREADED_WORK = 1_500_000
+"""In additions, for work in vectors: some tens of microseconds, which repays moving its data to another core."""
+LEAST_THREADED_ITERATIONS = 30_000
+"""Light loops all start to be threaded at this size. One that was not would pull its neighbours' data back."""
 WIDEST_SHUFFLED_STRIDE = 4
 """Loads up to this stride are one wide load and a shuffle."""
 
@@ -194,10 +197,19 @@ def _goes_lane_by_lane(op: Op) -> bool:
     return wide_conversion or op.name in ("quotient", "multiply_overflows")
 
 
+def threading_work(loop: nodes.Loop) -> Index:
+    """What to compare with `LEAST_THREADED_WORK`, from what is known before the loop."""
+    inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
+    # Scalar code takes several times as long over the same work.
+    slowness = 6 if all(op.schedule.lanes == 1 for op in (loop, *inner)) else 1
+    by_size = iterations(loop, loop.uses) * (LEAST_THREADED_WORK // LEAST_THREADED_ITERATIONS)
+    return maximum(work(loop, loop.uses) * slowness, by_size)
+
+
 def _is_worth_threading(loop: nodes.Loop, sequential_depth: int) -> bool:
     if not _runs_in_place(loop) or loop.count.interval[1] < 2:
         return False
-    if work(loop, loop.uses).interval[1] < LEAST_THREADED_WORK:
+    if threading_work(loop).interval[1] < LEAST_THREADED_WORK:
         return False
     # Deep in a sequential nest a flat loop is hardly ever long, and asking would cost as much as running it.
     return sequential_depth < 2 or has_loops(loop.body)

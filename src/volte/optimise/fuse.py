@@ -38,9 +38,12 @@ SHORT_LOOP = 4
 
 
 def fuse(function: Function) -> Function:
-    inlined: set[Op] = set()
-    _Survey(function.body, inlined)
-    return rebuild(function, _Inliner(inlined))
+    """First what costs nothing, so that the second round weighs whole expressions and not single operations."""
+    for may_repeat in (False, True):
+        inlined: set[Op] = set()
+        _Survey(function.body, inlined, may_repeat)
+        function = rebuild(function, _Inliner(inlined)) if inlined else function
+    return function
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,8 @@ class _Site:
 class _Survey:
     """Decides about the maps of one region, and lists the sites of the arrays that are free in it."""
 
-    def __init__(self, region: Region, inlined: set[Op]) -> None:
+    def __init__(self, region: Region, inlined: set[Op], may_repeat: bool) -> None:
+        self._may_repeat = may_repeat
         self._ops = region.ops
         self.sites: defaultdict[Var, dict[_Site, None]] = defaultdict(dict)
         self._taken: defaultdict[Var, list[int]] = defaultdict(list)
@@ -74,7 +78,7 @@ class _Survey:
             if isinstance(op, nodes.Read):
                 self.sites[op.array][_Site(op.indices, host=position)] = None
             own = list({site: None for result in op.results for site in self.sites.pop(result, ())})
-            inner = [_Survey(part, inlined).sites for part in op.regions]
+            inner = [_Survey(part, inlined, may_repeat).sites for part in op.regions]
             if isinstance(op, nodes.Map) and self._should_inline(op, position, own):
                 inlined.add(op)
                 self._pass_on(op, inner[0], own)
@@ -101,9 +105,9 @@ class _Survey:
         if not sites or any(result in self._taken for result in op.results):
             return False
         obstacle = self._obstacle(op, position, sites)
-        if obstacle is not None:
+        if obstacle is not None and self._may_repeat:
             note(op.location, f"an intermediate is not fused, because {obstacle}")
-        elif any(not isinstance(inner, nodes.Read) for inner in op.body.ops):
+        elif obstacle is None and any(not isinstance(inner, nodes.Read) for inner in op.body.ops):
             note(op.location, "fused into its readers, with no temporary")
         return obstacle is None
 
@@ -124,9 +128,9 @@ class _Survey:
         if _has_long_loops(op.body):
             # On its own it is easier to schedule, and its array is small beside its work.
             return None if repeats < 0.5 else "each element is a loop of its own"
-        return (
-            None if repeats * each <= each + STORING_COST + repeats else "its elements are read several times"
-        )
+        if self._may_repeat and repeats * each <= each + STORING_COST + repeats:
+            return None
+        return None if repeats <= 1 or each <= 1 else "its elements are read several times"
 
     def _is_overwritten(self, array: Var, position: int, site: _Site) -> bool:
         """Whether reading the array as late as the site would take a copy of it."""

@@ -1,0 +1,188 @@
+"""Fusion, small arrays, borders, products and buffers: each keeps the meaning, and is counted so that it stays."""
+
+import numpy as np
+import pytest
+from back_end import after, agrees_both_ways, count, final_loops
+from support import agrees, normal
+from workloads import WORKLOADS
+
+import volte as vt
+from volte.ir import nodes
+
+# Fusion
+
+
+def test_an_expression_is_one_loop_with_no_temporary():
+    def f(x, y):
+        return np.sum(np.exp(-((x[1:] - y[:-1]) ** 2)) * x[:-1])
+
+    assert count(nodes.Parallel, after("fuse", f, normal(9), normal(9))) == 1
+    assert vt.profile(f, normal(99), normal(99)).allocations == 0
+
+
+def test_what_is_costly_is_not_computed_again_for_each_row():
+    ops = after("fuse", lambda x, y: np.exp(x) * y[:, None], normal(9), normal(8))
+    (holder,) = (op for op in ops if isinstance(op, nodes.Map) and count("exp", op.body.ops))
+    assert len(holder.extents) == 1
+
+
+def test_a_long_chain_of_stencils_stays_linear_in_size():
+    def chain(steps):
+        def f(x):
+            for _ in [None] * steps:
+                x = x[1:] + x[:-1]
+            return x
+
+        return len(after("fuse", f, normal(99)))
+
+    assert chain(40) < 3 * chain(20)
+
+
+def test_a_read_is_not_moved_past_a_write():
+    def f(x):
+        old = 2 * x
+        x[3] = 7.0
+        return old + x
+
+    agrees_both_ways(f, normal(9))
+    assert count(nodes.Copy, after("buffers", f, normal(9))) == 0
+
+
+def test_an_unread_element_is_still_checked():
+    agrees_both_ways(lambda x, at: x[at][:2].sum(), normal(9), np.array([0, 1, 2, 3, 99]))
+
+
+def test_sums_over_one_array_share_a_loop():
+    assert count(nodes.Reduce, after("siblings", lambda x: (x.sum(), (x * x).sum(), x.max()), normal(9))) == 1
+
+
+# Small arrays
+
+
+@pytest.mark.parametrize("name", ["kalman", "lennard_jones"])
+def test_small_arrays_are_scalars(name):
+    f, make = WORKLOADS[name]
+    assert count(nodes.Empty | nodes.Copy, after("buffers", f, *make(False))) == 0
+    agrees(f, *make(False))
+
+
+def test_a_small_array_may_be_indexed_at_run_time():
+    def f(x):
+        tally, pair = np.zeros(3), np.ones(2)
+        for value in x:
+            tally[int(abs(value)) % 3] += pair[0]
+            pair = pair[::-1] + value if value > 0 else pair
+        return tally, pair[len(x) % 2]
+
+    agrees_both_ways(f, normal(12))
+
+
+# Borders
+
+
+def clamped(x):
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        out[i] = x[max(i - 2, 0)] + x[min(i + 1, len(x) - 1)] + x[i - 1] + x[(i + 1) % len(x)]
+    return out
+
+
+def halves(x):
+    return np.concatenate((x[: len(x) // 3] * 2, np.sin(x)))
+
+
+def in_order(x):
+    for i in range(len(x)):
+        x[i] += 0.5 * x[i - 1] + (x[i + 1] if i + 1 < len(x) else 0)
+
+
+@pytest.mark.parametrize("f", [clamped, halves, in_order])
+def test_an_interior_has_no_tests(f):
+    interiors = [
+        loop
+        for loop in final_loops(f, normal(9))
+        if not loop.schedule.is_border and count(nodes.Read, loop.body.ops)
+    ]
+    assert interiors
+    for loop in interiors:
+        assert count(nodes.Branch | nodes.Check, loop.body.ops) + count("select", loop.body.ops) == 0
+        reads = (op for op in loop.body.ops if isinstance(op, nodes.Read))
+        assert all(op.indices[0].slope(loop.index) == 1 for op in reads)
+    for n in (1, 2, 3, 5, 6, 40):
+        agrees_both_ways(f, normal(n))
+
+
+def test_a_loop_that_runs_off_the_end_raises_there():
+    def f(x, y, start, stop):
+        for i in range(start, stop):
+            y[0] = y[0] * 0.5 + x[i]
+
+    compiled = vt.jit(f)
+    for start, stop in [(0, 9), (0, 10), (-9, 4), (-10, 4), (12, 3), (9, 9), (9, 10), (-(2**62), 0)]:
+        agrees(f, normal(9), normal(5), start, stop, compiler=lambda _: compiled)
+
+
+# Products
+
+PRODUCTS = [
+    lambda a, b: a @ b,
+    lambda a, b: np.tanh(b.T @ a.T + 1),
+    lambda a, b: np.min(a[:, :, None] + b, axis=1),
+    lambda a, b: np.sum((a[:, None, :] - np.sin(b.T)) ** 2, axis=2),
+    lambda a, b: (a + 1j) @ (b * (1 - 2j)),
+    lambda a, b: (9 * a).astype(np.int32) @ (9 * b).astype(np.int32),
+    lambda a, b: np.stack([a, -a, a, a, 2 * a]) @ b,
+]
+
+
+@pytest.mark.usefixtures("several_threads")
+@pytest.mark.parametrize("f", PRODUCTS)
+def test_products_at_awkward_sizes(f):
+    compiled = vt.jit(f)
+    assert "matrix product" in str(vt.explain(compiled, normal(9, 7), normal(7, 6)))
+    for m, k, n in [(5, 5, 5), (17, 9, 33), (131, 270, 50), (6, 600, 190), (9, 5, 4200)]:
+        agrees(f, normal(m, k), normal(k, n), compiler=lambda _: compiled)
+
+
+def test_a_product_stays_in_bounds():
+    agrees_both_ways(PRODUCTS[0], normal(9, 5), normal(5, 6))
+
+
+# Buffers
+
+
+def test_arguments_that_trade_places():
+    def f(a, b, steps):
+        for _ in range(steps):
+            a[1:] += b[:-1]
+            a, b = b, a
+        return a + 0, b
+
+    for steps in range(4):
+        agrees_both_ways(f, normal(9), normal(9) + 1, steps)
+    assert vt.profile(f, normal(900), normal(900), 7).allocations <= 2
+
+
+def test_an_update_that_reads_its_neighbours_sees_the_old_ones():
+    def f(a, steps):
+        for _ in range(steps):
+            a[1:-1] += a[2:] - a[:-2]
+            a[: len(a) // 2] = a[1 : len(a) // 2 + 1]
+
+    for steps in range(3):
+        agrees_both_ways(f, normal(40), steps)
+
+
+def test_temporaries_in_a_loop_are_given_back():
+    def f(x, steps):
+        for _ in range(steps):
+            x = np.sin(x[::-1]) if x[0] > 0 else x + 1
+        return x
+
+    x = normal(5000)
+    assert vt.profile(f, x, 200).peak_bytes <= 2 * x.nbytes
+
+
+def test_an_impossible_size_is_a_memory_error():
+    with pytest.raises((MemoryError, ValueError)):
+        vt.jit(lambda n: np.ones((n, n, n)))(2**22)

@@ -160,7 +160,8 @@ def test_arguments_that_trade_places():
 
     for steps in range(4):
         agrees_both_ways(f, normal(9), normal(9) + 1, steps)
-    assert vt.profile(f, normal(900), normal(900), 7).allocations <= 2
+    few, many = (vt.profile(f, normal(900), normal(900), steps).allocations for steps in (1, 71))
+    assert few == many
 
 
 def test_an_update_that_reads_its_neighbours_sees_the_old_ones():

@@ -62,7 +62,7 @@ def totals(x):
 
 
 def histogram(x):
-    bins = np.zeros(70)
+    bins = np.zeros(70, x.dtype)
     for value in x:
         if value > -1:
             bins[int(np.exp(np.sin(value)))] += np.cos(value)

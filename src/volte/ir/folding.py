@@ -94,6 +94,8 @@ def result_interval(name: str, operands: Sequence[Operand]) -> Interval:
 
 def _index_operation(facts: Facts, name: str, operands: Sequence[Index]) -> Operand | None:
     left, right = operands[0], operands[-1]
+    if name == "less_equal" and (left == INT64_RANGE[0] or right == INT64_RANGE[1]):
+        return TRUE
     if name in ("less", "less_equal"):
         gap = right - left - (name == "less")
         return TRUE if facts.nonnegative(gap) else FALSE if facts.nonnegative(-gap - 1) else None

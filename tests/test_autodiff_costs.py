@@ -35,8 +35,13 @@ def pushed(region):
     return [op.operands[1] for op in every(region, nodes.Push)]
 
 
-def scalar_tapes(region):
-    return every(region, nodes.Empty)
+def rows(region):
+    """The shape of what each iteration puts on each dense tape."""
+    return [shape_of(op.result)[1:] for op in every(region, nodes.Empty)]
+
+
+def saves_nothing(region):
+    return not pushed(region) and not rows(region)
 
 
 def neighbour_update(x):
@@ -70,9 +75,9 @@ def test_element_writes_cost_no_pass_over_the_array(f):
     assert all(shape_of(item) != whole for item in pushed(gradient))
 
 
-def test_an_accumulating_write_saves_one_scalar_and_clears_nothing():
+def test_an_accumulating_write_saves_nothing_that_stays_and_clears_nothing():
     gradient = gradient_of(neighbour_update, normal(9))
-    assert len(scalar_tapes(gradient)) == 1 and not pushed(gradient)
+    assert saves_nothing(gradient)
     assert len(every(loops(gradient)[-1].body, nodes.Update)) == 1
 
 
@@ -83,9 +88,7 @@ def test_short_slices_are_saved_instead_of_their_array():
         return np.sum(x)
 
     gradient = gradient_of(f, normal(30), 5)
-    assert len(pushed(gradient)) == 2
-    assert all(shape_of(item) != shape_of(gradient.parameters[0]) for item in pushed(gradient))
-    assert len(every(loops(gradient)[-1].body, nodes.Scatter)) == 2
+    assert len(rows(gradient)) == 2 and shape_of(gradient.parameters[0]) not in rows(gradient)
 
 
 def test_an_array_is_saved_instead_of_many_slices_that_cover_it():
@@ -95,7 +98,7 @@ def test_an_array_is_saved_instead_of_many_slices_that_cover_it():
         return np.sum(x)
 
     gradient = gradient_of(f, normal(9), 3)
-    assert list(map(shape_of, pushed(gradient))) == [shape_of(gradient.parameters[0])]
+    assert rows(gradient) == [shape_of(gradient.parameters[0])]
 
 
 def test_an_array_that_a_rare_branch_needs_is_saved_only_there():
@@ -121,8 +124,7 @@ def test_a_step_of_an_integrator_saves_its_state_and_recomputes_its_stages():
         return np.sum(y)
 
     gradient = gradient_of(f, normal(9), np.ones(9), 3)
-    (state,) = pushed(gradient)
-    assert state in loops(gradient)[0].carries
+    assert rows(gradient) == [shape_of(gradient.parameters[0])] and not pushed(gradient)
 
 
 def test_a_linear_loop_saves_nothing():
@@ -132,7 +134,7 @@ def test_a_linear_loop_saves_nothing():
         return x[3]
 
     gradient = gradient_of(f, normal(9), 3)
-    assert not pushed(gradient) and not scalar_tapes(gradient)
+    assert saves_nothing(gradient)
 
 
 def test_what_does_not_vary_is_not_differentiated():
@@ -143,20 +145,74 @@ def test_what_does_not_vary_is_not_differentiated():
         return x * total * np.prod(y)
 
     gradient = gradient_of(f, 1.0, normal(9))
-    assert len(loops(gradient)) == 1 and not scalar_tapes(gradient)
+    assert len(loops(gradient)) == 1 and saves_nothing(gradient)
 
 
 def test_a_wave_step_saves_one_grid_and_transposes_in_three_passes():
     gradient = workload_gradient("wave")
-    assert sorted(len(shape_of(item)) for item in pushed(gradient)) == [1, 2]
+    assert sorted(map(len, rows(gradient))) == [1, 2]
     writes = every(loops(gradient)[-1].body, nodes.Scatter)
     assert sum(1 not in op.extents for op in writes) == 3
     assert all(op.unique for op in writes)
 
 
-@pytest.mark.parametrize(("name", "tapes"), [("garch", 1), ("soft_dtw", 3)])
-def test_recurrences_save_only_what_they_read(name, tapes):
-    assert len(scalar_tapes(workload_gradient(name))) == tapes
+def test_a_recurrence_saves_only_what_it_reads():
+    assert rows(workload_gradient("garch")) == [()]
+
+
+def test_a_small_filter_saves_one_row_of_scalars():
+    gradient = workload_gradient("kalman")
+    assert not pushed(gradient) and not every(loops(gradient)[-1].body, nodes.Parallel | nodes.Empty)
+
+
+@pytest.mark.parametrize("name", ["lu_logdet", "lennard_jones"])
+def test_cells_that_stay_and_plain_sums_need_no_tape(name):
+    assert saves_nothing(workload_gradient(name))
+
+
+def test_contributions_share_their_work():
+    assert (
+        len([op for op in every(workload_gradient("lennard_jones"), nodes.Apply) if op.name == "rint"]) == 3
+    )
+
+
+def test_a_sum_of_recurrences_keeps_the_tape_of_one_at_a_time():
+    def f(x, steps):
+        total = 0.0
+        for start in x:
+            y = start
+            for _ in range(steps):
+                y = y / (1 + y * y)
+            total += y
+        return total
+
+    (backward,) = loops(gradient_of(f, normal(9), 3))
+    assert rows(backward.body) == [()] and not pushed(backward.body)
+
+
+def test_only_the_nearest_centre_is_visited():
+    def f(centres, points):
+        return np.sum(np.min(np.sum((points[:, None] - centres) ** 2, axis=2), axis=1))
+
+    centres, points = normal(8, 7), normal(19, 7)
+    nearest = np.argmin(np.sum((points[:, None] - centres) ** 2, axis=2), axis=1)
+    want = np.zeros((8, 7))
+    np.add.at(want, nearest, 2 * (centres[nearest] - points))
+    np.testing.assert_allclose(vt.grad(f)(centres, points), want)
+    backward = loops(gradient_of(f, centres, points))[-1]
+    count = shape_of(backward.results[0])[0]
+    assert all(count not in op.extents for op in every(backward.body, nodes.Parallel))
+
+
+def test_a_maximum_by_index_needs_no_loop_and_no_tape():
+    def f(x, index):
+        best = np.zeros(12)
+        np.maximum.at(best, index, x)
+        return np.sum(best * best)
+
+    x, index = np.array([3.0, 1, -2, 4, 4, 2, 0.5]), np.array([0, 0, 1, 2, 2, 11, 11])
+    np.testing.assert_array_equal(vt.grad(f)(x, index), [6, 0, 0, 8, 0, 4, 0])
+    assert not every(gradient_of(f, x, index), nodes.Loop)
 
 
 @pytest.mark.parametrize("name", ["mixture", "corner_energy"])
@@ -170,16 +226,39 @@ def test_the_transposes_of_a_matrix_product_are_matrix_products():
     assert bodies == [["read", "read", "multiply"]] * 2
 
 
+def test_a_layer_written_in_loops_has_the_transposes_of_a_matrix_product():
+    def f(w, x):
+        y = np.empty((len(x), w.shape[1]))
+        for i in range(len(x)):
+            for j in range(w.shape[1]):
+                total = 0.0
+                for k in range(len(w)):
+                    total += x[i, k] * w[k, j]
+                y[i, j] = np.tanh(total)
+        return np.sum(y * y)
+
+    arguments = normal(8, 9), normal(7, 8)
+    assert not every(gradient_of(f, *arguments), nodes.Loop)
+    vt.check_grads(f, arguments, modes=["reverse"])
+
+
+def test_explain_says_what_is_saved():
+    f, make = WORKLOADS["garch"]
+    assert "saved 1 number per iteration" in str(vt.explain(vt.grad(f), *make(False)))
+    assert "checkpointed" in str(vt.explain(vt.grad(f, memory=0), *make(False)))
+
+
 def test_the_backward_code_repeats_no_check():
     def f(x, order):
         total = 0.0
         for k in order:
-            total = np.sin(total + x[k]) + np.sum(x[order] ** 2)
+            total = np.sin(total + x[k]) + np.sum(x[order] ** 2 * total)
         return total
 
     arguments = normal(9), np.arange(7)
-    checks = len(every(traced(f, *arguments).body, nodes.Check))
-    assert len(every(gradient_of(f, *arguments), nodes.Check)) == checks
+    plain, gradient = traced(f, *arguments).body, gradient_of(f, *arguments)
+    checks = [sum(not op.is_guard for op in every(region, nodes.Check)) for region in (plain, gradient)]
+    assert checks[0] == checks[1]
 
 
 def test_long_bodies_need_no_recursion_and_grow_in_proportion():

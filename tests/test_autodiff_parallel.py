@@ -94,11 +94,11 @@ PARALLEL = {
     "masked writes": masked(None, lambda i, n: n - 1 - i),
     "masked colliding sums": masked("add", lambda i, n: i // 3),
     "empty inner sum": empty_inner_sum,
+    "work after an inner reduction": work_after_an_inner_reduction,
 }
 SEQUENTIAL = {
     **{f"colliding {name}": masked(name, lambda i, n: i // 4) for name in (None, "multiply", "maximum")},
     "ragged reduction": ragged_reduction,
-    "work after an inner reduction": work_after_an_inner_reduction,
     "maximum of sums": maximum_of_sums,
     "loop within": loop_within,
 }

@@ -173,7 +173,7 @@ def test_hessian_of_a_recurrence_in_both_nestings(run):
         (np.prod, [1e-200, 1e-200, 1e200], [1, 1, 0]),
         (lambda z: np.maximum(z, 0.0) + np.log1p(np.exp(-np.abs(z))), 0, 0.5),
         (lambda p: np.sqrt(np.sum(p * p)) ** 2, [0, 0, 0], [0, 0, 0]),
-        (np.max, [3, 1, 3, 3, 3], [0.25, 0, 0.25, 0.25, 0.25]),
+        (np.max, [3, 1, 3, 3, 3], [1, 0, 0, 0, 0]),
         (np.max, [3, np.nan, 1], [0, 1, 0]),
         (lambda m: np.sum(m.min(axis=0) * [1, 2]), [[1, 5], [1, 4]], [[0.5, 0], [0.5, 2]]),
         (lambda x: np.sqrt(x).max(), [0, 4], [0, 0.25]),

@@ -6,6 +6,7 @@ constants to the transform, which keeps nested derivatives apart. None stands fo
     partials.py     the derivative of each scalar operation, for both modes
     activity.py     which variables have a derivative at all
     nests.py        the parallel ops that have a parallel derivative
+    winners.py      minima and maxima whose derivative visits only the winner
     prepare.py      turns the other parallel ops into loops
     forward.py      `jvp`
     reverse/        `vjp`, with one module per construct

@@ -21,7 +21,7 @@ from volte.autodiff.settings import PLAIN, Settings
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.index import Index
-from volte.ir.nodes import Op, Region
+from volte.ir.nodes import SEQUENTIAL, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, constant, element_of, fresh, open_axes
 from volte.ir.values import INT64, Var
@@ -41,7 +41,7 @@ def jvp(
     """
     outputs = range(len(region.results)) if outputs is None else outputs
     inputs = [k for k, tangent in enumerate(tangents) if tangent is not None]
-    region, active = prepare(region, builder.facts, inputs, outputs, needs_order)
+    region, active = prepare(region, builder.facts, inputs, outputs, settings, needs_order)
     forward = _Forward(Rewriter(builder), active)
     forward.tangents.update(zip(region.parameters, tangents, strict=True))
     return forward.inline(region, primals), tuple(map(forward.tangents.get, region.results))
@@ -164,7 +164,11 @@ class _Forward(Rewriter):
             primals = self._split(op.carries, moving, carries)
             results = self.inline(op.body, (index, *primals))
             body = scope.close((*results, *(self._tangent(op.following[k]) for k in moving)))
-        return self._split(op.results, moving, builder.emit_loop(count, initial, body))
+        operators, schedule = op.schedule.reductions, SEQUENTIAL
+        # The tangent of a product or an extreme looks at the running value.
+        if operators is not None and all(operators[k] in (None, "add") for k in moving):
+            schedule = Schedule(operators + tuple(operators[k] for k in moving))
+        return self._split(op.results, moving, builder.emit_loop(count, initial, body, schedule))
 
     def _paired_branch(self, op: nodes.Branch) -> Sequence[Operand]:
         moving = [k for k, result in enumerate(op.results) if result in self._active]

@@ -73,13 +73,23 @@ def _outlets(op: nodes.Parallel, active: frozenset[Var]) -> tuple[Outlet, ...]:
     return tuple(outlet for outlet in outlets if outlet.result in active)
 
 
-def _with_inner_reduction(op: nodes.Map, active: frozenset[Var]) -> Nest | None:
-    *before, inner = op.body.ops
+def inner_reduction(op: nodes.Map, active: frozenset[Var]) -> tuple[int, Nest] | None:
+    """The position of the first reduction in the body, if a map of nothing more would be a nest; and its own."""
+    position = next((k for k, part in enumerate(op.body.ops) if not _is_light(part)), None)
+    if position is None or not _is_scalar_code(op.body.ops[:position], active):
+        return None
+    inner = op.body.ops[position]
     if not isinstance(inner, nodes.Reduce) or not op.body.defined.isdisjoint(variables_of(inner.extents)):
         return None
-    within = as_nest(inner, active)
-    if within is None or not _is_scalar_code(before, active) or not all(map(_is_light, before)):
+    within = None if active.isdisjoint(inner.results) else as_nest(inner, active)
+    return None if within is None else (position, within)
+
+
+def _with_inner_reduction(op: nodes.Map, active: frozenset[Var]) -> Nest | None:
+    found = inner_reduction(op, active)
+    if found is None or found[0] != len(op.body.ops) - 1:
         return None
+    before, within = op.body.ops[:-1], found[1]
     reduced: dict[Operand, Outlet] = {outlet.result: outlet for outlet in within.outlets}
     outlets = []
     for outlet in _outlets(op, active):

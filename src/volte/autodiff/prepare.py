@@ -1,26 +1,33 @@
-"""Readies a region for a derivative: simplifies it, and turns the parallel ops without a rule into loops.
+"""Readies a region for a derivative: turns into parallel ops what can be, and into loops those without a rule.
 
     %p = reduce multiply for %i < %n            %p = loop %i < %n carrying %a = 1.0
       yield (read %x[%i])                         yield True, (multiply %a, (read %x[%i]))
 
-Only active ops change. A loop visits the points in C order, which is the order in which colliding writes win.
+Where it helps, an op is first taken apart: a scatter's values become a map, and so does a map's inner
+reduction. Only active ops change. A loop visits the points in C order, the order in which colliding writes win.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
+from volte.analysis.accesses import has_loops
 from volte.autodiff.activity import active_variables
+from volte.autodiff.nests import inner_reduction
+from volte.autodiff.settings import Settings
+from volte.autodiff.winners import follow_winners
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.facts import Facts
 from volte.ir.index import Index
-from volte.ir.nodes import Function, Op, Region
+from volte.ir.nodes import SEQUENTIAL, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
-from volte.ir.types import Operand, Shape, as_indices, element_of
+from volte.ir.types import Operand, Shape, as_indices, element_of, use
 from volte.ir.values import Var
+from volte.optimise.independent_loops import parallelise_loops
 from volte.optimise.simplify import rebuild, simplify_region
+from volte.optimise.small_arrays import scalarise_small_arrays
 
 Step = Callable[[Shape, Sequence[Operand]], Sequence[Operand]]
 """From a point and the carries to the next carries."""
@@ -31,14 +38,23 @@ def prepare(
     facts: Facts,
     inputs: Collection[int],
     outputs: Collection[int],
+    settings: Settings,
     lacks_rule: Callable[[nodes.Parallel, frozenset[Var]], bool],
 ) -> tuple[Region, frozenset[Var]]:
     """The new region and its active variables. Inputs and outputs are given by position."""
-    region = simplify_region(region, facts)
-    while True:
-        active = active_variables(
+    function = Function("", simplify_region(region, facts))
+    region = parallelise_loops(
+        scalarise_small_arrays(function, settings.exact, facts), settings.exact, facts
+    ).body
+
+    def activity(region: Region) -> frozenset[Var]:
+        return active_variables(
             region, (region.parameters[k] for k in inputs), (region.results[k] for k in outputs)
         )
+
+    region = follow_winners(region, facts, activity(region))
+    while True:
+        active = activity(region)
         chosen = {
             op
             for op in region.walk()
@@ -46,17 +62,23 @@ def prepare(
         }
         if not chosen:
             return region, active
-        region = rebuild(Function("", region), _ToLoops(Builder(facts), chosen)).body
+        region = rebuild(Function("", region), _ToLoops(Builder(facts), chosen, active, settings.exact)).body
 
 
 class _ToLoops(Rewriter):
-    def __init__(self, builder: Builder, chosen: Collection[Op]) -> None:
+    def __init__(self, builder: Builder, chosen: Collection[Op], active: frozenset[Var], exact: bool) -> None:
         super().__init__(builder)
         self._chosen = chosen
+        self._active = active
+        self._exact = exact
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if op in self._chosen:
             match op:
+                case nodes.Map() if not op.has_effect and (found := inner_reduction(op, self._active)):
+                    return self._reduction_first(op, found[0])
+                case nodes.Scatter() if op.array in op.body.free or has_loops(op.body):
+                    return self._values_first(op)
                 case nodes.Map():
                     return self._map(op)
                 case nodes.Reduce():
@@ -65,22 +87,52 @@ class _ToLoops(Rewriter):
                     return self._scatter(op)
         return super().rewrite(op)
 
+    def _reduction_first(self, op: nodes.Map, position: int) -> Sequence[Operand]:
+        builder, extents, ops = self.builder, self.indices(op.extents), op.body.ops
+        inner = ops[position]
+        head = Region(op.body.parameters, ops[: position + 1], tuple(map(use, inner.results)))
+        arrays = builder.emit_map(extents, builder.parallel_body(extents, lambda *at: self.inline(head, at)))
+        rest = Region(op.body.parameters, ops[:position] + ops[position + 1 :], op.body.results)
+
+        def element(*at: Index) -> Sequence[Operand]:
+            self.bind(inner.results, [builder.read(array, at) for array in arrays])
+            return self.inline(rest, at)
+
+        return builder.emit_map(extents, builder.parallel_body(extents, element))
+
+    def _values_first(self, op: nodes.Scatter) -> Sequence[Operand]:
+        """As a loop, it could not both write the array in place and read it as it was."""
+        builder, extents = self.builder, self.indices(op.extents)
+        computed = op.body.defined.difference(op.body.parameters)
+        stored = [result for result in op.body.results if not computed.isdisjoint(result.variables)]
+        head = Region(op.body.parameters, op.body.ops, tuple(stored))
+        body = builder.parallel_body(extents, lambda *at: self.inline(head, at))
+        arrays = dict(zip(stored, builder.emit_map(extents, body), strict=True))
+
+        def write(*at: Index) -> Sequence[Operand]:
+            self.bind(op.body.parameters, at)
+            return [builder.read(arrays[x], at) if x in arrays else self.operand(x) for x in op.body.results]
+
+        body = builder.parallel_body(extents, write)
+        return (builder.emit_scatter(self.operand(op.array), extents, body, op.operator, op.unique),)
+
     def _map(self, op: nodes.Map) -> Sequence[Operand]:
         def step(point: Shape, arrays: Sequence[Operand]) -> Sequence[Operand]:
             pairs = zip(arrays, self.inline(op.body, point), strict=True)
             return [self.builder.update(array, point, value) for array, value in pairs]
 
         extents = self.indices(op.extents)
-        return self._loops(
-            extents, [self.builder.empty(element_of(var), extents) for var in op.results], step
-        )
+        arrays = [self.builder.empty(element_of(var), extents) for var in op.results]
+        return self._loops(extents, arrays, step, Schedule((None,) * len(arrays)))
 
     def _reduce(self, op: nodes.Reduce) -> Sequence[Operand]:
         def step(point: Shape, totals: Sequence[Operand]) -> Sequence[Operand]:
             return list(map(self.builder.apply, op.operators, totals, self.inline(op.body, point)))
 
         initial = list(map(neutral, op.operators, map(element_of, op.results)))
-        return self._loops(self.indices(op.extents), initial, step)
+        return self._loops(
+            self.indices(op.extents), initial, step, SEQUENTIAL if self._exact else Schedule(op.operators)
+        )
 
     def _scatter(self, op: nodes.Scatter) -> Sequence[Operand]:
         builder = self.builder
@@ -98,15 +150,16 @@ class _ToLoops(Rewriter):
 
             return builder.branch(enabled, write, lambda: arrays)
 
-        return self._loops(self.indices(op.extents), [self.operand(op.array)], step)
+        schedule = Schedule((None,)) if op.unique else SEQUENTIAL
+        return self._loops(self.indices(op.extents), [self.operand(op.array)], step, schedule)
 
     def _loops(
-        self, extents: Shape, carries: Sequence[Operand], step: Step, point: Shape = ()
+        self, extents: Shape, carries: Sequence[Operand], step: Step, schedule: Schedule, point: Shape = ()
     ) -> Sequence[Operand]:
         if len(point) == len(extents):
             return step(point, carries)
 
         def body(index: Index, *inner: Operand) -> Sequence[Operand]:
-            return self._loops(extents, inner, step, (*point, index))
+            return self._loops(extents, inner, step, schedule, (*point, index))
 
-        return self.builder.loop(extents[len(point)], carries, body)
+        return self.builder.loop(extents[len(point)], carries, body, schedule)

@@ -11,13 +11,16 @@ run at all, goes through `Rerun`, whose checks no later replay leaves out.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from volte.errors import CompileError, Failure
 from volte.ir import nodes
+from volte.ir.builder import Builder
 from volte.ir.nodes import Op
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand
+from volte.ir.types import Operand, Shape
+from volte.ir.values import Var
 
 _ELEMENTWISE = nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map
 
@@ -26,7 +29,19 @@ class _Unproved(Failure):
     """Of a check that no earlier run vouches for."""
 
 
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Another place that holds what a read gave."""
+
+    array: Var
+    indices: Shape
+
+
 class Replay(Rewriter):
+    def __init__(self, builder: Builder, routes: Callable[[Op], Route | None] = lambda read: None) -> None:
+        super().__init__(builder)
+        self._routes = routes
+
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if isinstance(op, nodes.Print):
             return ()
@@ -35,6 +50,8 @@ class Replay(Rewriter):
             raise CompileError(cause, "do that first, and pass the results in", op.location)
         if isinstance(op, nodes.Check) and not isinstance(op.failure, _Unproved):
             return ()
+        if isinstance(op, nodes.Read) and (route := self._routes(op)) is not None:
+            return (self.builder.read(self.operand(route.array), self.indices(route.indices)),)
         return super().rewrite(op)
 
     def _branch(self, op: nodes.Branch) -> Sequence[Operand]:
@@ -49,6 +66,13 @@ class Rerun(Replay):
         if isinstance(op, nodes.Check):
             op = op.replace(failure=_Unproved(op.failure.error, op.failure.message))
         return super().rewrite(op)
+
+
+def can_rerun(op: Op) -> bool:
+    """Whether running it again is sure to give the same results, up to rounding. A replay prints nothing."""
+    return not any(
+        part.has_effect and not part.regions and not isinstance(part, nodes.Print) for part in _parts(op)
+    )
 
 
 def is_repeatable(op: Op) -> bool:

@@ -11,7 +11,7 @@ from volte.ir.types import Operand, constant
 from volte.ir.values import FLOAT64
 
 
-def _unknown(size: Index, limit: int) -> bool | None:
+def _unknown(size: Index | None, limit: int) -> bool | None:
     return None
 
 
@@ -21,8 +21,8 @@ class Settings:
     """Whether sums must keep their order, and products their rounding."""
     memory: int | None = None
     """How many bytes the tape of one loop may take. None leaves it to the compiler."""
-    fits: Callable[[Index, int], bool | None] = _unknown
-    """Whether a size is within a limit: True if code may rely on that, False if it is not, None if nobody knows."""
+    fits: Callable[[Index | None, int], bool | None] = _unknown
+    """Whether a size is within a limit. Code may rely on True. None, as either, means that nobody knows."""
 
 
 PLAIN = Settings(fits=lambda size, limit: True)

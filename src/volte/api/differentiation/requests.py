@@ -230,14 +230,15 @@ _KINDS: dict[str, Callable[[_Call], Value]] = {
 }
 
 
-def _fits(context: Context, size: Index, limit: int) -> bool | None:
+def _fits(context: Context, size: Index | None, limit: int) -> bool | None:
     """If the tape fits in this call, a guard says so, and the code need not be ready to checkpoint."""
     builder = context.builder
-    size = builder.facts.simplify(size)
-    if (example := context.example(size)) is None:
+    if size is None or (example := context.example(size := builder.facts.simplify(size))) is None:
         return None
-    if example > limit or not context.eager:
-        return False
+    if example > limit or size.interval[1] <= limit:
+        return example <= limit
+    if not context.eager:
+        return None
     with builder.inside(context.entry):
         total = as_float(builder, size)
     context.guard("less_equal", total, constant(limit, FLOAT64))

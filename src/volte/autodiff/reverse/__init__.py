@@ -14,7 +14,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from volte.autodiff.activity import overwritten_arrays
 from volte.autodiff.nests import as_nest
 from volte.autodiff.prepare import prepare
 from volte.autodiff.reverse import branches, elements, loops, parallel
@@ -44,9 +43,14 @@ def vjp(
     """
     outputs = range(len(region.results)) if outputs is None else outputs
     region, active = prepare(
-        region, builder.facts, range(len(primals)), outputs, lambda op, active: as_nest(op, active) is None
+        region,
+        builder.facts,
+        range(len(primals)),
+        outputs,
+        settings,
+        lambda op, active: as_nest(op, active) is None,
     )
-    sweep = Sweep(Builder(builder.facts), active, overwritten_arrays(region), _transpose)
+    sweep = Sweep(Builder(builder.facts), region, active, settings, _transpose)
     scope = sweep.builder.current
     for k in outputs:
         sweep.adjoints.add(region.results[k], scope.parameter(fresh(region.results[k].type)))
@@ -75,7 +79,7 @@ def _transpose(sweep: Sweep, op: Op) -> Sequence[Op]:
         case nodes.Branch():
             return branches.transpose(sweep, op)
         case nodes.Parallel():
-            parallel.transpose(sweep, op)
+            return parallel.transpose(sweep, op)
         case _:
             elements.transpose(sweep, op)
     return (op,)

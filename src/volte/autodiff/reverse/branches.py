@@ -45,11 +45,11 @@ def transpose(sweep: Sweep, branch: nodes.Branch) -> Sequence[Op]:
                 inner.adjoints.add(arm.results[k], seed)
             forward = Region((), inner.run(arm.ops), arm.results)
             backward = remove_dead_code(scope.close(inner.adjoints.take_all(outside)))
-        plan = plan_saving(forward, backward.free, sweep.overwritten)
+        plan = plan_saving(inner, forward, backward.free)
         # A borrowed array leaves through the arm too, so that it is copied only when that arm runs.
         exported = {var: fresh(var.type, _open_axes(var)) for var in plan.borrowed + plan.saved}
         with builder.inside(builder.arm(branch.condition, truth)) as scope:
-            replay = Replay(builder)
+            replay = Replay(builder, sweep.routes.find)
             replay.bound.update((var, exported[var]) for var in plan.borrowed)
             plan.restore(replay, lambda var: use(exported[var]))
             backward_arms.append(scope.close(replay.inline(backward)))

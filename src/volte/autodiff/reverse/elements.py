@@ -32,7 +32,10 @@ def transpose(sweep: Sweep, op: Op) -> None:
             adjoints.add_patch(op.array, Patch(Box.element(builder.tidy(op.indices)), seeds[0]))
         case nodes.Update():
             adjoints.add(op.value, builder.read(seeds[0], op.indices))
-            adjoints.add_except(op.array, seeds[0], Box.element(builder.tidy(op.indices)))
+            if op in sweep.first_writes:
+                adjoints.add(op.array, seeds[0])
+            else:
+                adjoints.add_except(op.array, seeds[0], Box.element(builder.tidy(op.indices)))
         case nodes.Push():
             stack, item = op.operands
             rest, last = builder.pop(seeds[0], item.type)

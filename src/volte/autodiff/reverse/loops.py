@@ -1,123 +1,189 @@
-"""The transpose of a loop: a loop that counts down, and a tape that the forward loop fills.
+"""The transpose of a loop: a loop that counts down, with what it needs of each forward iteration.
 
-    loop %i < %n carrying %y, %tape             loop %j < %n carrying %dy, %da
-      %tape[%i] = %y                              %y = read %tape[%n - 1 - %j]
-      yield (multiply %y, %a), %tape              yield (scale %dy, %a), (add %da, (scale %dy, %y))
+    loop %i < %n carrying %y                    loop %j < %n carrying %dy, %da
+      yield (multiply %y, %a)                     %y = the %y of iteration %n - 1 - %j
+                                                  yield (scale %dy, %a), (add %da, (scale %dy, %y))
 
 The backward loop carries the adjoints of the carries, and those of the variables that the body takes from
-outside. Each saved value has a tape of its own: a dense array for a scalar if the number of iterations is
-known beforehand, else a stack. The tapes of an inner loop are values that the outer loop saves in turn.
+outside. It gets a forward value in the first of these ways that works:
+
+1. From an array in which it still stands (`routes.py`), or by cheap work from other values (`saving.py`).
+2. By running the iteration again, where that needs no carry and a tape would hold more than scalars.
+3. From a tape (`tapes.py`); or, where that would be too large, from a tape for one segment (`checkpoints.py`).
+
+Independent iterations have a transpose that counts up, and that is independent too but for what it adds to
+the adjoints of shared arrays.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from volte.autodiff.replay import Replay
-from volte.autodiff.reverse.saving import plan_saving
+from volte.analysis.cost import USUAL_COUNT
+from volte.analysis.dependence import iterations_are_apart, versions
+from volte.analysis.independence import independence
+from volte.analysis.reductions import reduction_operator
+from volte.autodiff.replay import Replay, Rerun, can_rerun
+from volte.autodiff.reverse.checkpoints import bytes_per_step, in_segments, needs_checkpoints
+from volte.autodiff.reverse.saving import NOTHING, plan_saving
 from volte.autodiff.reverse.sweep import Sweep
+from volte.autodiff.reverse.tapes import Load, Tapes, is_counted
 from volte.ir import nodes
-from volte.ir.builder import Builder
-from volte.ir.index import ZERO, Index, maximum
-from volte.ir.nodes import FOREVER, SEQUENTIAL, Op, Region
-from volte.ir.types import ArrayType, Operand, StackType, counter, fresh, is_array, open_axes, use
-from volte.ir.values import TRUE, Scalar, Var
+from volte.ir.index import Index, maximum
+from volte.ir.nodes import Op, Region, Schedule
+from volte.ir.types import Operand, fresh, is_array, open_axes
+from volte.ir.values import Scalar, Var
 from volte.optimise.dead_code import remove_dead_code
 
 
 def transpose(sweep: Sweep, loop: nodes.Loop) -> Sequence[Op]:
-    moving = [k for k, carry in enumerate(loop.carries) if carry in sweep.active]
+    adjoints = sweep.adjoints
+    active = [k for k, carry in enumerate(loop.carries) if carry in sweep.active]
+    # The adjoint of a sum is the same in every iteration.
+    sums = {k: adjoints.take(loop.results[k]) for k in active if _is_sum(loop, k)}
+    moving = [k for k in active if k not in sums]
     outside = sweep.active_among(loop.body.free)
-    initial = sweep.adjoints.take_all([*(loop.results[k] for k in moving), *outside])
+    initial = adjoints.take_all([*(loop.results[k] for k in moving), *outside])
 
-    forward, backward = _transpose_body(sweep, loop, moving, outside)
-    plan = plan_saving(forward, backward.free, sweep.overwritten)
-    recording, trips, tapes = _record(loop, forward, plan.saved)
-
-    builder, replay = sweep.builder, Replay(sweep.builder)
-    with builder.inside(builder.scope((trips,))) as scope:
-        replay.bound[loop.index] = index = trips - 1 - scope.indices[0]
-        carries = [
-            scope.parameter(fresh(value.type, open_axes(model)))
-            for value, model in zip(initial, backward.parameters, strict=True)
-        ]
-        stacks = {var: scope.parameter(fresh(tape.type)) for var, tape in tapes.items() if not is_array(tape)}
-
-        def load(var: Var) -> Operand:
-            if var not in stacks:
-                return builder.read(tapes[var], (index,))
-            stacks[var], item = builder.pop(stacks[var], replay.type(var.type))
-            return item
-
-        plan.restore(replay, load)
-        body = scope.close((TRUE, *replay.inline(backward, carries), *stacks.values()))
-    finals = builder.emit_loop(trips, [*initial, *(tapes[var] for var in stacks)], body)
+    transposed = _Transposed(sweep, loop, sums, moving, outside)
+    sweep.builder.note(loop.location, f"gradient: {transposed.plan.summary()}")
+    each = bytes_per_step(sweep, loop, transposed.forward, transposed.plan.saved)
+    if needs_checkpoints(sweep, loop, each):
+        sweep.builder.note(loop.location, "gradient: checkpointed, so its steps run twice")
+        ops, finals = transposed.with_checkpoints(initial, each)
+    else:
+        ops, finals = transposed.with_tapes(initial, each)
 
     # The buffers that were lent to the loop come back first, so that they stay the ones that are added to.
-    for var, final in zip(outside, finals[len(moving) :], strict=False):
-        sweep.adjoints.add(var, final)
-    for k, final in zip(moving, finals, strict=False):
-        sweep.adjoints.add(loop.initial[k], final)
-    return recording
+    for var, final in zip(outside, finals[len(moving) :], strict=True):
+        adjoints.add(var, final)
+    for k, final in (*zip(moving, finals, strict=False), *sums.items()):
+        adjoints.add(loop.initial[k], final)
+    return transposed.routes.around(ops)
 
 
-def _transpose_body(
-    sweep: Sweep, loop: nodes.Loop, moving: Sequence[int], outside: Sequence[Var]
-) -> tuple[Region, Region]:
+def _is_sum(loop: nodes.Loop, position: int) -> bool:
+    return isinstance(loop.carries[position].type, Scalar) and reduction_operator(loop, position) == "add"
+
+
+class _Transposed:
     """One iteration forwards, and backwards from adjoints to adjoints in terms of the forward variables."""
-    builder, inner = sweep.builder, sweep.inner()
-    carries = [loop.carries[k] for k in moving]
-    with builder.inside(builder.scope()) as scope:
-        scope.facts.assume_below(loop.index, loop.count)
-        seeds = [scope.parameter(fresh(var.type, open_axes(var))) for var in carries]
-        for var in outside:
-            inner.adjoints.add(var, scope.parameter(fresh(var.type)))
-        for k, seed in zip(moving, seeds, strict=True):
-            inner.adjoints.add(loop.following[k], seed)
-        ops = inner.run(loop.body.ops)
-        backward = scope.close(inner.adjoints.take_all([*carries, *outside]))
-    return Region(loop.carries, ops, loop.body.results), remove_dead_code(backward)
 
+    def __init__(
+        self,
+        sweep: Sweep,
+        loop: nodes.Loop,
+        sums: dict[int, Operand],
+        moving: Sequence[int],
+        outside: Sequence[Var],
+    ) -> None:
+        self._sweep, self._loop, self._moving = sweep, loop, moving
+        builder = self._builder = sweep.builder
+        self._in_order = loop.independent or not isinstance(independence(loop, builder.facts, False), str)
+        # A product or an extreme is independent only to an optimiser that may regroup it. Its tape is not.
+        self._in_order &= all(is_array(loop.carries[k]) for k in moving)
+        self.routes = sweep.routes_within(loop)
+        inner = self._inner = sweep.inner(self.routes)
+        inner.first_writes |= self._first_writes()
 
-def _record(
-    loop: nodes.Loop, forward: Region, saved: Sequence[Var]
-) -> tuple[Sequence[Op], Index, dict[Var, Var]]:
-    """The ops that run the loop and fill its tapes, how many iterations it took, and the full tapes."""
-    before, after = Builder(), Builder()
-    before.location = after.location = loop.location
-    counted = not loop.exits_early and loop.count != FOREVER
-    index = Index.of(loop.index)
-    initial: list[Operand] = []
-    carries: list[Var] = []
-    following: list[Operand] = []
-    for var in saved:
-        if counted and isinstance(var.type, Scalar):
-            initial.append(before.empty(var.type, (maximum(loop.count, 0),)))
-            carries.append(fresh(initial[-1].type))
-            following.append(after.update(carries[-1], (index,), use(var)))
-        else:
-            initial.append(before.new_stack(_stack_of(var)))
-            carries.append(fresh(initial[-1].type))
-            following.append(after.push(carries[-1], use(var)))
-    results = [fresh(carry.type) for carry in carries]
-    tapes = dict(zip(saved, results, strict=True))
-    trips = loop.count
-    if not counted:
-        initial.append(ZERO)
-        carries.append(counter())
-        following.append(index + 1)
-        results.append(counter())
-        trips = Index.of(results[-1])
+        carries = [loop.carries[k] for k in moving]
+        with builder.inside(builder.scope()) as scope:
+            scope.facts.assume_below(loop.index, loop.count)
+            seeds = [scope.parameter(fresh(var.type, open_axes(var))) for var in carries]
+            for var in outside:
+                inner.adjoints.add(var, scope.parameter(fresh(var.type)))
+            for k, seed in (*zip(moving, seeds, strict=True), *sums.items()):
+                inner.adjoints.add(loop.following[k], seed)
+            self.forward = Region(loop.carries, inner.run(loop.body.ops), loop.body.results)
+            self._backward = remove_dead_code(scope.close(inner.adjoints.take_all([*carries, *outside])))
+        self.plan = plan_saving(inner, self.forward, self._backward.free, is_serial=not self._in_order)
+        if not all(isinstance(var.type, Scalar) for var in self.plan.saved):
+            self._try_running_again()
 
-    body = Region(
-        (*loop.body.parameters, *carries), (*forward.ops, *after.current.ops), (*forward.results, *following)
-    )
-    recording = loop.replace(
-        (*loop.operands, *initial), (*loop.results, *results), (body,), schedule=SEQUENTIAL
-    )
-    return (*before.current.ops, recording), trips, tapes
+    def _first_writes(self) -> frozenset[Op]:
+        """Those that replace an element which has no derivative. An accumulation has its own way to clear nothing."""
+        return frozenset(
+            write.op
+            for k, order in self.routes.orders.items()
+            if k in self._moving and self._loop.initial[k] not in self._sweep.active
+            for write in order.writes
+            if all(read.indices != write.indices for read in order.reads) and order.is_first(write)
+        )
 
+    def _try_running_again(self) -> None:
+        loop, builder = self._loop, self._builder
+        if not set(self.plan.saved).isdisjoint(loop.carries) or not can_rerun(loop):
+            return
+        with builder.inside(builder.scope()) as scope:
+            scope.facts.assume_below(loop.index, loop.count)
+            rerun = Rerun(builder, self.routes.find)
+            rerun.run(self.forward.ops)
+            seeds = [scope.parameter(rerun.renew(var)) for var in self._backward.parameters]
+            whole = remove_dead_code(scope.close(rerun.inline(self._backward, seeds)))
+        if not any(var in self.forward.defined or self._inner.is_overwritten(var) for var in whole.free):
+            self._backward, self.plan = whole, NOTHING
+            builder.note(loop.location, "gradient: each iteration is recomputed, with its inner loops")
 
-def _stack_of(var: Var) -> StackType:
-    assert isinstance(var.type, Scalar | StackType | ArrayType)
-    return StackType(None if isinstance(var.type, ArrayType) else var.type)
+    def with_tapes(self, initial: Sequence[Operand], each: Index) -> tuple[Sequence[Op], Sequence[Operand]]:
+        loop = self._loop
+        tapes = Tapes(loop, self.forward.ops, self.plan.saved, self._in_order)
+        if tapes.stacks:
+            steps = maximum(loop.count, 0) if is_counted(loop) else Index(USUAL_COUNT)
+            self._sweep.stack_bytes[tapes.stacks[0]] = steps * each
+        finals = self._unwind(tapes, Replay(self._builder, self.routes.find), initial)
+        if loop.independent and self._in_order and not tapes.stacks:
+            self._keep_promise()
+        return tapes.recording, finals
+
+    def with_checkpoints(
+        self, initial: Sequence[Operand], each: Index
+    ) -> tuple[Sequence[Op], Sequence[Operand]]:
+        builder, segments = self._builder, in_segments(self._sweep, self._loop, each)
+        states = Tapes(segments.outer, segments.outer.body.ops, segments.saved, in_order=False, prunable=True)
+        again = segments.again
+        tapes = Tapes(again, (again.body.ops[0], *self.forward.ops), self.plan.saved, self._in_order)
+        rerun = Rerun(builder, self.routes.find)
+
+        def segment(load: Load, adjoints: Sequence[Operand]) -> Sequence[Operand]:
+            rerun.bound.update((var, load(var)) for var in segments.saved)
+            rerun.run(tapes.recording)
+            replay = Replay(builder, self.routes.find)
+            known = (segments.outer.index, *segments.saved, *tapes.recording[-1].results)
+            replay.bound.update((var, rerun.bound[var]) for var in known)
+            return self._unwind(tapes, replay, adjoints, segments.first + Index.of(again.index))
+
+        finals = states.unwind(rerun, initial, self._backward.parameters, segment)
+        return (*segments.prologue, *states.recording), finals
+
+    def _unwind(
+        self, tapes: Tapes, replay: Replay, initial: Sequence[Operand], index: Index | None = None
+    ) -> Sequence[Operand]:
+        """`index` is that of the whole loop, if the tapes are for a segment."""
+
+        def step(load: Load, adjoints: Sequence[Operand]) -> Sequence[Operand]:
+            if index is not None:
+                replay.bound[self._loop.index] = replay.operand(index)
+            self.plan.restore(replay, load)
+            return replay.inline(self._backward, adjoints)
+
+        return tapes.unwind(replay, initial, self._backward.parameters, step)
+
+    def _keep_promise(self) -> None:
+        """Mark the backward loop, since its independence may be no more provable than that of the forward loop.
+
+        What the iterations only read they may share, and so the adjoints of that need a proof.
+        """
+        ops, facts = self._builder.current.ops, self._builder.facts
+        back = ops[-1]
+        assert isinstance(back, nodes.Loop)
+        for position, carry in enumerate(back.carries):
+            order = self.routes.orders.get(self._moving[position]) if position < len(self._moving) else None
+            if not is_array(carry):
+                if self._sweep.settings.exact or not isinstance(carry.type, Scalar):
+                    return
+            elif order is None or not order.is_in_place or order.reads:
+                family = versions(back.body, carry, back.following[position])
+                if family is None or not iterations_are_apart(back, family, facts):
+                    return
+        operators = tuple(None if is_array(carry) else "add" for carry in back.carries)
+        ops[-1] = back.replace(schedule=Schedule(operators))

@@ -12,18 +12,22 @@ except arrays that are overwritten later: to depend on one of those would force 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from volte.autodiff.activity import is_differentiable
 from volte.autodiff.replay import Replay, is_repeatable
 from volte.autodiff.reverse.min_cut import min_cut
+from volte.autodiff.reverse.sizes import guess
+from volte.autodiff.reverse.sweep import Sweep
+from volte.ir import nodes
 from volte.ir.nodes import Op, Region
-from volte.ir.types import Operand, StackType, element_of, shape_of, variables_of
+from volte.ir.table import OPERATIONS
+from volte.ir.types import Operand, StackType, element_of, is_array, shape_of, variables_of
 from volte.ir.values import Var
 
-# Guesses at sizes that are only known at run time. Those of overwritten arrays count for much more than others,
-# so that several short slices of one stay cheaper than the whole.
-LONG, ORDINARY, SHORTEST = 10_000, 100, 8
+SLOW = 24
 LEAST_BYTES = 4
 """Per scalar, or a float would give way to any number of flags up to eight."""
 
@@ -36,6 +40,15 @@ class Plan:
     borrowed: tuple[Var, ...]
     """The overwritten arrays from outside that are needed whole after all."""
 
+    def summary(self) -> str:
+        """For `explain`."""
+        kinds = Counter(
+            "inner tape" if isinstance(var.type, StackType) else "array" if is_array(var) else "number"
+            for var in self.saved
+        )
+        listed = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in sorted(kinds.items()))
+        return f"saved {listed} per iteration" if listed else "nothing saved per iteration"
+
     def restore(self, replay: Replay, load: Callable[[Var], Operand]) -> None:
         """Bind every needed variable. The sizes of a saved array are bound before it is loaded."""
         for step in self.steps:
@@ -45,12 +58,19 @@ class Plan:
                 replay.run((step,))
 
 
-def plan_saving(forward: Region, needed: Iterable[Var], overwritten: frozenset[Var]) -> Plan:
-    """The forward region's parameters must be its carries only; a loop's index counts as coming from outside."""
-    makers = {result: op for op in forward.ops if is_repeatable(op) for result in op.results}
+NOTHING = Plan((), (), ())
+
+
+def plan_saving(sweep: Sweep, forward: Region, needed: Iterable[Var], is_serial: bool = False) -> Plan:
+    """The forward region's parameters must be its carries only; a loop's index counts as coming from outside.
+
+    `is_serial` says that the backward code cannot run in vectors. An `exp` then takes longer than a tape does.
+    """
+    repeated = (op for op in forward.ops if is_repeatable(op) and not (is_serial and _is_slow(op)))
+    makers = {result: op for op in repeated for result in op.results}
 
     def costly(variables: Iterable[Var]) -> list[Var]:
-        chosen = (var for var in variables if var in forward.defined or var in overwritten)
+        chosen = (var for var in variables if var in forward.defined or sweep.is_overwritten(var))
         return sorted(chosen, key=lambda var: var.order)
 
     starts = costly(needed)
@@ -58,14 +78,20 @@ def plan_saving(forward: Region, needed: Iterable[Var], overwritten: frozenset[V
     pending = list(starts)
     while pending:
         if (var := pending.pop()) not in sources:
-            sources[var] = costly(makers[var].uses) if var in makers else None
+            sources[var] = costly(sweep.routes.uses(makers[var])) if var in makers else None
             sizes = costly(variables_of(shape_of(var)))
             starts += sizes
             pending += (sources[var] or []) + sizes
 
-    long = variables_of(size for var in sources if var in overwritten for size in shape_of(var))
+    long = variables_of(size for var in sources if sweep.is_overwritten(var) for size in shape_of(var))
     cut, recomputed = min_cut(starts, sources, {var: _bytes(var, long) for var in sources})
     return _in_order(forward, cut, recomputed)
+
+
+def _is_slow(op: Op) -> bool:
+    return (
+        isinstance(op, nodes.Apply) and OPERATIONS[op.name].cost >= SLOW and is_differentiable(op.result.type)
+    )
 
 
 def _in_order(forward: Region, cut: set[Var], recomputed: set[Var]) -> Plan:
@@ -82,8 +108,5 @@ def _in_order(forward: Region, cut: set[Var], recomputed: set[Var]) -> Plan:
 def _bytes(var: Var, long: frozenset[Var]) -> int:
     if isinstance(var.type, StackType):
         return LEAST_BYTES
-    guesses: Mapping[Var, int] = {
-        size: LONG if size in long else ORDINARY for size in variables_of(shape_of(var))
-    }
-    lengths = (max(size.evaluate(guesses), SHORTEST if size.terms else 1) for size in shape_of(var))
+    lengths = (guess(size, long) for size in shape_of(var))
     return max(element_of(var).dtype.itemsize, LEAST_BYTES) * math.prod(lengths)

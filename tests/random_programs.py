@@ -53,15 +53,16 @@ class Unsuitable(Exception):
     """What was written does not work on the examples."""
 
 
-def generate(seed, smooth=False, statements=6):
+def generate(seed, smooth=False, statements=6, large=False):
+    """A `large` program has arrays that fill several vectors."""
     rng = random.Random(seed)
-    sizes = rng.sample([2, 3, 5, 6, 7], 2)
+    sizes = rng.sample([3, 9, 16, 37, 70] if large else [2, 3, 5, 6, 7], 2)
     arguments = functools.partial(_arguments, seed, sizes, smooth)
     writer = _Writer(rng, sizes, smooth, dict(zip("abcdnx", arguments(), strict=True)), statements)
     main = writer.function("program", is_main=True)
     source = "\n".join([*writer.helpers, *main, ""])
     # As a notebook does with a cell.
-    name = f"<random program {seed}, {smooth}, {statements}>"
+    name = f"<random program {seed}, {smooth}, {statements}, {large}>"
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     scope = dict(SCOPE, __name__="random_program")
     exec(compile(source, name, "exec"), scope)
@@ -107,7 +108,7 @@ class _Writer:
         self.ragged = []
         """The lists and the arrays whose lengths change."""
         self.depth = self.loops = self.names = 0
-        self.may_raise = not smooth and helpers is None and rng.random() < 0.15
+        self.may_raise = not smooth and helpers is None and rng.random() < 0.3
         self.result = ""
         # Each program dwells on a few kinds of statement, since faults hide where one kind meets itself.
         self.weights = {kind: weight * self.pick(0.1, 1, 4) for kind, weight in STATEMENTS.items()}
@@ -151,7 +152,7 @@ class _Writer:
 
     def takes_the_error(self):
         """A program has one deliberate error at most, since of two either may be raised."""
-        takes = self.may_raise and self.chance(0.3)
+        takes = self.may_raise and self.chance(0.15)
         self.may_raise &= not takes
         return takes
 

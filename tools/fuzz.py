@@ -29,6 +29,7 @@ def main() -> int:
     parser.add_argument("--statements", type=int, default=6, help="about how many each program has")
     parser.add_argument("--native", action="store_true", help="run machine code")
     parser.add_argument("--smooth", action="store_true", help="only differentiable programs")
+    parser.add_argument("--large", action="store_true", help="arrays that fill several vectors")
     parser.add_argument("--show", action="store_true", help="print every program")
     parser.add_argument("--refusals", action="store_true", help="print the refused ones too")
     options = parser.parse_args()
@@ -38,7 +39,7 @@ def main() -> int:
     verdicts: collections.Counter[str] = collections.Counter()
     end = time.monotonic() + options.seconds
     for seed in itertools.islice(itertools.count(options.first), options.count):
-        verdict, program = judge(seed, options.native, smooth=options.smooth, statements=options.statements)
+        verdict, program = judge(seed, options.native, smooth=options.smooth, statements=options.statements, large=options.large)
         verdicts[verdict if verdict in FINE else "WRONG"] += 1
         if options.show or verdict not in FINE or (options.refusals and verdict == REFUSED):
             print(f"# Seed {seed}\n{program.source}{verdict}\n", flush=True)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
     from volte.api.inverses import inverse
-    from volte.api.shifts import shift_right_logical
     from volte.api.slopes import Monotonicity, monotonicity, slope_bounds
+    from volte.library.shifts import shift_right_logical
 
 __all__ = [
     "CompileError",
@@ -57,7 +57,7 @@ _NAMES_BY_MODULE = {
     "volte.api.export": ("export",),
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
-    "volte.api.shifts": ("shift_right_logical",),
+    "volte.library.shifts": ("shift_right_logical",),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),
 }
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
-from volte.codegen import memory, scalars
+from volte.codegen import memory, polling, scalars
 from volte.codegen.emitter import Emitter
 from volte.codegen.kernel import STACK_FLOOR_SLOT
 from volte.codegen.stacks import type_name
@@ -74,6 +74,7 @@ def enter(emitter: Emitter, callee: Subroutine, is_recursive: bool) -> str:
     emitter.bind(callee.body.parameters, _load(emitter.code, types, BLOCK) if BLOCK in declared else declared)
     if is_recursive:
         _check_stack(emitter)
+    polling.spend(emitter.code, word(polling.weight(callee.body)))
     parameters = ", ".join(map(str, (CONTEXT, RESULTS, *declared)))
     # As a loop, runaway recursion would never end.
     return f'internal i32 @{emitter.unit.symbol}({parameters}) noinline "disable-tail-calls"="true"'

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.analysis.lanes import diverges, varying_variables
-from volte.codegen import operations
+from volte.codegen import operations, polling
 from volte.codegen.emitter import Emitter, Lanes
 from volte.codegen.stacks import type_name
 from volte.codegen.text import Code, Value, Variable, literal, sequence, word
@@ -73,7 +73,7 @@ def _plain_loop(
 ) -> list[Value]:
     code = emitter.code
     carries = _variables(code, initial)
-    with code.counting(Variable(code, start), stop) as (index, after):
+    with polling.counting(code, op, Variable(code, start), stop) as (index, after):
         _iterate(emitter, op, index, carries, None)
         if op.exits_early:
             code.leave_unless(emitter.operand(op.proceed), after)
@@ -85,14 +85,12 @@ def _divergent_loop(emitter: Emitter, op: nodes.Loop, stop: Value, initial: Sequ
     code = emitter.code
     carries, counter = _variables(code, initial), Variable(code, word(0))
     unfinished = Variable(code, emitter.within_mask(literal(True, "i1")))
-    with code.forever() as after:
-        index = counter.get()
+    with polling.counting(code, op, counter, word(nodes.FOREVER.constant)) as (index, after):
         mask = code.binary("and", unfinished.get(), code.binary("icmp slt", index, stop))
         code.leave_unless(code.any(mask), after)
         with emitter.running(emitter.masked(mask)):
             _iterate(emitter, op, index, carries, mask)
             unfinished.set(code.binary("and", mask, emitter.operand(op.proceed)))
-        counter.set(code.binary("add nsw", index, 1))
     return _current(carries)
 
 
@@ -107,7 +105,7 @@ def _vector_loop(
     stop = code.intrinsic("smax", stop, start)
     if op.count.interval[1] >= lanes:
         with (
-            code.counting(counter, code.binary("sub nsw", stop, lanes - 1), lanes) as (index, _),
+            polling.counting(code, op, counter, code.binary("sub nsw", stop, lanes - 1), lanes) as (index, _),
             emitter.running(Lanes(lanes, op.index, varying)),
         ):
             _iterate(emitter, op, index, carries, None)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from volte.codegen import polling
 from volte.codegen.emitter import Emitter
 from volte.codegen.kernel import FAILED
 from volte.codegen.text import CONTEXT, Code, Value, Variable, literal, word
@@ -43,6 +44,8 @@ def allocated(code: Code, symbol: str, *arguments: Value) -> Value:
 def copy_bytes(code: Code, target: Value, source: Value, size: Value) -> None:
     symbol = code.declare("llvm.memcpy.p0.p0.i64", "void", ("ptr", "ptr", "i64", "i1"))
     code.call(symbol, None, target, source, size, literal(False, "i1"))
+    if size.text.startswith("%"):
+        polling.spend(code, code.binary("lshr", size, 4))
 
 
 def _frame_bytes(emitter: Emitter, array: Var) -> int | None:

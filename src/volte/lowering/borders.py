@@ -102,14 +102,23 @@ class _Cuts:
         self.interior = dict.fromkeys(required)
         """The goals that hold in all but the first or last few iterations, or in all if no check fails."""
         self.anywhere: dict[Index, None] = {}
-        for test in dict.fromkeys(filter(self._is_monotone, _tests(loop, facts))):
+        tests = list(dict.fromkeys(_tests(loop, facts)))
+        self._classify(tests)
+        # Of two clamps around one index, the outer one shows its slope only when the inner one is decided.
+        inside = facts.child()
+        for goal in self.interior:
+            inside.assume_nonnegative(goal)
+        self._classify([inside.simplify(test) for test in tests if not self._is_monotone(test)])
+
+    def _classify(self, tests: Sequence[Index]) -> None:
+        for test in filter(self._is_monotone, tests):
             rising = test if self.step(test) > 0 else -test - 1
             place = self.place(rising)
             if test in self.interior or -test - 1 in self.interior:
                 continue
-            if facts.nonnegative(WIDEST_BORDER - place):
+            if self._facts.nonnegative(WIDEST_BORDER - place):
                 self.interior[rising] = None
-            elif facts.nonnegative(place - loop.count + WIDEST_BORDER):
+            elif self._facts.nonnegative(place - self._loop.count + WIDEST_BORDER):
                 self.interior[-rising - 1] = None
             else:
                 self.anywhere[rising] = None
@@ -152,7 +161,7 @@ class _Splitting(Rewriter):
         self.builder.note(op.location, "split, so that the interior has no tests of its indices")
         pieces = _Pieces(self, loop, cuts)
         finals = (
-            pieces.around_interior()
+            pieces.around_interior(anywhere)
             if cuts.interior
             else pieces.at(anywhere, ZERO, pieces.count, [], loop.initial)
         )
@@ -196,7 +205,7 @@ class _Pieces:
         carries = self.at(rest, start, middle, (*known, -goal - 1), carries)
         return self.at(rest, middle, stop, (*known, goal), carries)
 
-    def around_interior(self) -> Carries:
+    def around_interior(self, anywhere: Sequence[Index]) -> Carries:
         builder, cuts, count = self._builder, self._cuts, self.count
         starts = [cuts.place(goal) for goal in cuts.interior if cuts.step(goal) > 0]
         stops = [cuts.place(-goal - 1) for goal in cuts.interior if cuts.step(goal) < 0]
@@ -206,7 +215,7 @@ class _Pieces:
         right = builder.facts.simplify(minimum(count - stop, count - left))
 
         def interior(length: Index, carries: Carries) -> Carries:
-            return self._run(start, length, list(cuts.interior), carries)
+            return self.at(anywhere, start, start + length, list(cuts.interior), carries)
 
         if left == 0:
             return self._run(count - right, right, (), interior(stop - start, self._loop.initial))

@@ -240,6 +240,8 @@ EDITS = {
         "2.0",
         "3.0",
     ),
+    "call": ("@vt.noinline\ndef g(x): return x $ 2\ndef f(x): return g(x)", "+", "-"),
+    "recursion": ("def g(x, n): return g(x $ 2, n - 1) if n else x\ndef f(x): return g(x, len(x))", "+", "-"),
     "argnums": (
         "g = vt.grad(lambda a, b: np.sum(a * b * b), $)\ndef f(x): return g(x, x + 1)",
         "0",
@@ -410,6 +412,13 @@ def test_overlapping_arguments_have_their_own_entry():
     [
         "class A:\n    lock = threading.Lock()\n    k = 2\ndef f(x): return x * A().k",
         "class A(abc.ABC): pass\nA.register(float)\ndef f(x): return x * isinstance(2.0, A)",
+        "def f(x): print(x[0])",
+        "rng = np.random.default_rng(0)\ndef f(x): return x * rng.normal()",
+        """
+        import ctypes
+        g = ctypes.CFUNCTYPE(ctypes.c_double)(lambda: 2.0)
+        def f(x): return x * g()
+        """,
         "import ctypes\nk = ctypes.c_double(2)\ndef f(x): return x * k.value",
         """
         from volte.api.compiled import Compiled
@@ -432,7 +441,8 @@ def test_a_second_process_needs_no_compiler(fresh, tmp_path):
         @dataclasses.dataclass
         class Body:
             position: np.ndarray
-        def energy(body, mode='square', scale=2.0): return scale * np.sum(body.position ** 2)
+        def power(x, n): return x * power(x, n - 1) if n > 1 else x
+        def energy(body, mode='square', scale=2.0): return scale * np.sum(power(body.position, 2))
         forward = vt.jit(energy, static=('mode', 'scale'))
         """)
     script = f"""

@@ -1,6 +1,7 @@
 """Exported functions, called from C programs that know only the generated headers."""
 
 import contextlib
+import ctypes
 import dataclasses
 import os
 import platform
@@ -237,6 +238,38 @@ def test_two_exports_link_together_and_report_errors(tmp_path):
     assert all(text.startswith("1 `x` has a negative or impossible size") for text in lines[8:10])
     assert lines[10:12] == ["1 `arguments` is null", "1 `result` is null"]
     assert lines[12].startswith("3 NoSolution: ") and lines[13:] == ["0 ", "0"]
+
+
+@vt.noinline
+def lookup(x, i):
+    return np.cumsum(x)[i]
+
+
+def descend(x, depth, i):
+    return lookup(x, i) if depth == 0 else np.sin(descend(x * 0.5, depth - 1, i))
+
+
+def test_calls_and_recursion(tmp_path):
+    vt.export(descend, np.ones(9), 2, 1, path=tmp_path, name="value")
+    body = """
+    double x[3] = {1, 2, 3}, y;
+    REPORT(value_flat(&context, x, 3, 2, 3, &y));
+    REPORT(value_flat(&context, x, 3, -1, 0, &y));
+    assert(value_flat(&context, x, 3, 4, 1, &y) == VOLTE_OK);
+    SHOW(y);
+    """
+    lines = run(tmp_path, ["value"], body)
+    assert lines[0].startswith("4 IndexError: index 3") and lines[1].startswith("4 RecursionError")
+    assert_shown(lines[2:], descend(np.arange(1.0, 4), 4, 1))
+
+
+def test_what_needs_python_is_refused(tmp_path):
+    cosine = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("cos", ctypes.CDLL("libm.so.6")))
+    generator = np.random.default_rng(0)
+    calls = [(lambda x: print(x), 1.0), (lambda x: cosine(x), 1.0), (lambda rng: rng.normal(), generator)]
+    for f, example in [*calls, (lambda x: x * generator.normal(), 1.0)]:
+        with pytest.raises(vt.CompileError, match="cannot run without Python"):
+            vt.export(f, example, path=tmp_path, name="f")
 
 
 def test_what_was_fixed_is_listed_and_checked(tmp_path):

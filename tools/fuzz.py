@@ -39,7 +39,9 @@ def main() -> int:
     verdicts: collections.Counter[str] = collections.Counter()
     end = time.monotonic() + options.seconds
     for seed in itertools.islice(itertools.count(options.first), options.count):
-        verdict, program = judge(seed, options.native, smooth=options.smooth, statements=options.statements, large=options.large)
+        verdict, program = judge(
+            seed, options.native, smooth=options.smooth, statements=options.statements, large=options.large
+        )
         verdicts[verdict if verdict in FINE else "WRONG"] += 1
         if options.show or verdict not in FINE or (options.refusals and verdict == REFUSED):
             print(f"# Seed {seed}\n{program.source}{verdict}\n", flush=True)

@@ -43,9 +43,16 @@ def _groups(region: Region) -> list[Group]:
         for inner in op.regions:
             found += _groups(inner)
         mergeable = isinstance(op, nodes.Map | nodes.Reduce) and not has_loops(op.body) and not op.can_fail
-        joined = next((group for group in reversed(still_open) if mergeable and _suits(group, op)), None)
+        suited = [group for group in still_open if mergeable and _suits(group, op)]
+        joined = suited.pop() if suited else None
+        # An op that suits two groups ties them together.
+        if joined and suited and _is_small([*suited[-1], *joined, op]):
+            joined[:0] = suited[-1]
+            suited[-1].clear()
         taken = taken_whole(op)
-        still_open = [group for group in still_open if group is joined or not _closes(group, op, taken)]
+        still_open = [
+            group for group in still_open if group is joined or (group and not _closes(group, op, taken))
+        ]
         if isinstance(op, nodes.Map | nodes.Reduce) and mergeable:
             if joined is None:
                 found.append(joined := [])
@@ -64,14 +71,18 @@ def _closes(group: Group, op: Op, taken: set[Var]) -> bool:
     )
 
 
+def _is_small(ops: Sequence[Op]) -> bool:
+    return (
+        sum(len(op.results) for op in ops) <= MOST_RESULTS
+        and sum(size(op.regions[0]) for op in ops) <= MOST_OPS
+    )
+
+
 def _suits(group: Group, op: Op) -> bool:
     if type(op) is not type(group[0]) or not isinstance(op, nodes.Parallel) or op.extents != group[0].extents:
         return False
     results = _results(group)
-    if (
-        len(results) + len(op.results) > MOST_RESULTS
-        or sum(size(member.body) for member in (*group, op)) > MOST_OPS
-    ):
+    if not _is_small([*group, op]):
         return False
     arrays = set(filter(is_array, op.uses))
     if arrays.isdisjoint(results.union(*(member.uses for member in group))):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -129,6 +130,16 @@ def item(context: Context, array: Array, indices: Sequence[Index]) -> Value:
     return from_parts([element(context, part, indices) for part in array.parts])
 
 
+def only_item(
+    context: Context, array: Array, convert: Callable[[Any], object], error: type[Exception]
+) -> Value:
+    """The element of an array that stands for a number. Whether one with axes may depends on NumPy's version."""
+    if array.shape:
+        context.compute(convert, np.zeros((1,) * len(array.shape)))
+        check_equal(context, size_of(array), ONE, "an array of size {} cannot stand for one number", error)
+    return item(context, array, [ZERO] * len(array.shape))
+
+
 def element(context: Context, array: Array, indices: Sequence[Index]) -> Operand:
     """One element of a real array; the indices must be in bounds.
 
@@ -216,11 +227,27 @@ def scatter(
 
     idle = (FALSE, *(constant(0, part.element) for part in parts))
     extents, region = masks.spread(context, extents, parallel_body(context, extents, write), idle)
+    if array.imaginary is array.root:
+        # One pass over the caller's pairs, whose axis is written out later.
+        def write_pair(*point: Index) -> tuple[Operand, ...]:
+            enabled, real, imaginary, *place = Rewriter(builder).inline(region, point[:-1])
+            return (
+                enabled,
+                builder.select(builder.apply("equal", point[-1], ZERO), real, imaginary),
+                *place,
+                point[-1],
+            )
+
+        box = (*extents, Index(2))
+        pairs = builder.parallel_body(box, write_pair)
+        content = builder.emit_scatter(context.contents(array.root), box, pairs, operator, unique)
+        context.replace_contents(array.root, content)
+        return
     for position, part in enumerate(parts):
 
         def write_part(*point: Index) -> tuple[Operand, ...]:
             enabled, *rest = Rewriter(builder).inline(region, point)
-            return enabled, rest[position], *rest[2:], *part.place[len(array.place) :]
+            return enabled, rest[position], *rest[2:]
 
         own = region if part is array else builder.parallel_body(extents, write_part)
         content = builder.emit_scatter(context.contents(part.root), extents, own, operator, unique)

@@ -329,9 +329,10 @@ def _unite(first: Form, second: Form, context: Context) -> Form:
 
 
 def _join_arrays(first: ArrayForm, second: ArrayForm, context: Context) -> ArrayForm:
-    facts, view, other = context.builder.facts, first.view, second.view
+    view, other = first.view, second.view
     shape = tuple(
-        a if a and b and facts.equal(a, b) else None for a, b in zip(first.shape, second.shape, strict=True)
+        a if a and b and context.require_equal(a, b) else None
+        for a, b in zip(first.shape, second.shape, strict=True)
     )
     if view and other and (view.root, view.imaginary) == (other.root, other.imaginary):
         view = dataclasses.replace(view, steps=_common(view.steps, other.steps))

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from volte.frontend import arrays, numbers
 from volte.frontend.context import Context
@@ -98,10 +102,11 @@ def set_item(context: Context, array: Array, key: Value, value: Value) -> None:
         context.fail(TypeError, "boolean array indexing assignment requires a 0 or 1-dimensional input")
     if selection.is_element:
         if not is_number(value):
-            value = arrays.as_array(context, value)
-            if value.shape:
-                context.fail(ValueError, "setting an array element with a sequence.")
-            value = numbers.cast(context, arrays.item(context, value, ()), array.element)
+            assign = functools.partial(operator.setitem, np.empty(1, array.element.dtype), 0)
+            if not isinstance(value, Array):
+                value = arrays.as_array(context, value)
+                context.compute(assign, [0.0] if value.shape else 0.0)
+            value = numbers.cast(context, arrays.only_item(context, value, assign, ValueError), array.element)
         arrays.write_element(context, selection.view, (), numbers.store(context, value, array.element))
     elif selection.pickers:
         write_selection(context, selection, value, None)
@@ -109,14 +114,14 @@ def set_item(context: Context, array: Array, key: Value, value: Value) -> None:
         arrays.assign(context, selection.view, value)
 
 
-def write_selection(context: Context, selection: Selection, value: Value, operator: str | None) -> None:
+def write_selection(context: Context, selection: Selection, value: Value, combination: str | None) -> None:
     source = arrays.assigned_values(context, value, selection.shape, selection.view.element)
     arrays.scatter(
         context,
         selection.view,
         selection.shape,
         lambda *at: (TRUE, source(at), selection.indices(context, at)),
-        operator,
+        combination,
     )
 
 

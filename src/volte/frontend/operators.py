@@ -129,6 +129,8 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
         if ufunc in ufuncs.MIRRORED:
             ufunc, values = ufuncs.MIRRORED[ufunc], values[::-1]
         return numbers.python_operation(context, ufunc, values, products)
+    if name == "pow" and (shortcut := _power_shortcut(*values)):
+        return ufuncs.call(context, shortcut, values[:1], {})
     is_repetition = name == "mul" and not any(isinstance(value, Array) for value in values)
     numeric = [is_numeric(value) and not is_weak(value) for value in values]
     like_arrays = all(
@@ -141,6 +143,19 @@ def operate(context: Context, name: str, values: Sequence[Value], products: Sequ
             else ufuncs.call(context, UFUNCS[name], values, {}, products)
         )
     return _operate_on_objects(context, name, values[0], values[-1])
+
+
+def _power_shortcut(base: Value, exponent: Value) -> np.ufunc | None:
+    """What NumPy's operator calls in place of `power`, where that makes a difference."""
+    if not isinstance(base, Array) or type(exponent) not in (int, float):
+        return None
+    shortcuts: dict[tuple[type, float], np.ufunc] = {
+        (int, 2): np.square,
+        (int, -1): np.reciprocal,
+        (float, 0.5): np.sqrt,
+    }
+    is_taken = base.element.kind == "c" or (base.element is BOOL and exponent == 2)
+    return shortcuts.get((type(exponent), exponent)) if is_taken else None
 
 
 def _is_for_python_complex(name: str, values: Sequence[Value]) -> bool:

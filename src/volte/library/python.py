@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import control, iteration, numbers, operators, registry, texts
+from volte.frontend import arrays, control, iteration, numbers, operators, registry, texts
 from volte.frontend.context import Context
 from volte.frontend.iteration import Iteration, Stream
 from volte.frontend.registry import implements, method
@@ -54,7 +54,20 @@ def _operator(name: str) -> Callable[..., Any]:
     return primitive(lambda context, *values: operators.operate(context, name, values))
 
 
+def _in_place(name: str) -> Callable[..., Any]:
+    return primitive(
+        lambda context, target, value: operators.operate_in_place(context, name, target, value, ())
+    )
+
+
 registry.FUNCTIONS.update({getattr(operator, f"__{name}__"): _operator(name) for name in operators.UFUNCS})
+registry.FUNCTIONS.update(
+    {
+        getattr(operator, f"__i{name}__"): _in_place(name)
+        for name in operators.UFUNCS
+        if hasattr(operator, f"__i{name}__")
+    }
+)
 registry.FUNCTIONS.update({abs: _operator("abs"), operator.index: core.index})
 
 
@@ -239,8 +252,8 @@ def bool_(context: Context, value: Value, /) -> Value:
 def single(context: Context, value: Value) -> Value:
     """A number, or the one in an array without axes."""
     value = plain(value)
-    if isinstance(value, Array) and not value.shape:
-        return context.call(core.element, value, ())
+    if isinstance(value, Array):
+        return arrays.only_item(context, value, complex, TypeError)
     if not is_number(value):
         context.reject(value, f"a {python_type(value).__name__} cannot be converted to a Python number")
     return value

@@ -366,7 +366,7 @@ MOST_EXACT_DIGITS = 22
 @implements(round)
 def round_(number: Any, ndigits: Any = None) -> Any:
     kind = core.dtype_of(number).kind
-    if core.is_array(number) or kind == "c":
+    if core.is_array(number) or kind == "c" or type(number) is np.bool:
         raise TypeError("this type does not define the __round__ method")
     if ndigits is None:
         return int(np.rint(number)) if kind == "f" else int(number)

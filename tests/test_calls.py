@@ -54,7 +54,7 @@ def test_three_calls_share_one_symbol():
         return three_steps(Body(State(x, 2 * x), Spring(1.5, 0.25)))
 
     agrees_everywhere(run, normal(9))
-    symbols = native_calls(run, normal(9))
+    symbols = native_calls(three_steps, a_body())
     assert len(symbols) == 3 and len(set(symbols)) == 1 and "advance" in symbols[0]
 
 

@@ -43,14 +43,17 @@ def active_variables(region: Region, inputs: Iterable[Operand], outputs: Iterabl
         if all(is_differentiable(end.type) for end in flow)
     ]
     flows += [flow[::-1] for flow in flows if all(isinstance(end.type, StackType) for end in flow)]
-    varied = _reachable((value for value in inputs if is_differentiable(value.type)), flows)
-    return varied & _reachable(outputs, (flow[::-1] for flow in flows))
+    inputs, outputs = [value for value in inputs if is_differentiable(value.type)], list(outputs)
+    # A stack that enters or leaves a subroutine is active on both sides, or its derivative would lack items.
+    stacks = [value for value in inputs + outputs if isinstance(value.type, StackType)]
+    return _reachable(inputs + stacks, flows) & _reachable(outputs + stacks, (flow[::-1] for flow in flows))
 
 
 def overwritten_arrays(region: Region) -> frozenset[Var]:
     """The arrays whose memory a write would reuse, now or in a later iteration. Keeping one costs a copy."""
     ops = list(region.walk())
-    destinations = (op.array for op in ops if isinstance(op, nodes.Update | nodes.Scatter))
+    destinations = [op.array for op in ops if isinstance(op, nodes.Update | nodes.Scatter)]
+    destinations += (array for op in ops if isinstance(op, nodes.Invocation) for _, array in op.handovers)
     return _reachable(destinations, (flow[::-1] for op in ops for flow in _handed_on(op)))
 
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from volte.autodiff import calls
 from volte.autodiff.custom import CustomRule
 from volte.autodiff.nests import needs_order
 from volte.autodiff.partials import PARTIALS, share, times_partial, wins
@@ -42,19 +43,20 @@ def jvp(
     outputs = range(len(region.results)) if outputs is None else outputs
     inputs = [k for k, tangent in enumerate(tangents) if tangent is not None]
     region, active = prepare(region, builder.facts, inputs, outputs, settings, needs_order)
-    forward = _Forward(Rewriter(builder), active)
+    forward = _Forward(Rewriter(builder), active, settings)
     forward.tangents.update(zip(region.parameters, tangents, strict=True))
     return forward.inline(region, primals), tuple(map(forward.tangents.get, region.results))
 
 
 class _Forward(Rewriter):
-    def __init__(self, primal: Rewriter, active: frozenset[Var]) -> None:
+    def __init__(self, primal: Rewriter, active: frozenset[Var], settings: Settings) -> None:
         """`primal` emits the ops of the original program."""
         super().__init__(primal.builder)
         self.bound = primal.bound
         self.tangents: dict[Operand, Operand | None] = {}
         self._primal = primal
         self._active = active
+        self._settings = settings
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if self._active.isdisjoint(op.results):
@@ -63,6 +65,10 @@ class _Forward(Rewriter):
             return self._paired_loop(op)
         if isinstance(op, nodes.Branch):
             return self._paired_branch(op)
+        if isinstance(op, nodes.Call):
+            return self._paired_call(op)
+        if isinstance(op, nodes.Foreign):
+            raise calls.refusal(op)
         results = self._primal.rewrite(op)
         assert results is not None
         self.tangents.update(zip(op.results, self._derivative(op, results), strict=True))
@@ -179,6 +185,12 @@ class _Forward(Rewriter):
         then, otherwise = op.regions
         values = self.builder.branch(self.operand(op.condition), lambda: side(then), lambda: side(otherwise))
         return self._split(op.results, moving, values)
+
+    def _paired_call(self, op: nodes.Call) -> Sequence[Operand]:
+        inputs, moving = calls.active_leaves(op, self._active)
+        callee = calls.with_tangents(op.callee, inputs, moving, self._settings, jvp)
+        arguments = (*self.operands(op.operands), *(self._tangent(op.operands[k]) for k in inputs))
+        return self._split(op.results, moving, self.builder.call(callee, arguments))
 
     def _split(
         self, variables: Sequence[Var], moving: Sequence[int], values: Sequence[Operand]

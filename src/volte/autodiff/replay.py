@@ -14,13 +14,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from volte.errors import CompileError, Failure
+from volte.errors import Failure
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.nodes import Op
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
+from volte.optimise.inlining import silenced_op
 
 _ELEMENTWISE = nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map
 
@@ -43,11 +44,9 @@ class Replay(Rewriter):
         self._routes = routes
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        if isinstance(op, nodes.Print):
-            return ()
         if isinstance(op, nodes.Invocation) and op.has_effect:
-            cause = "this derivative would have to run the line again, but it draws random numbers or has other effects"
-            raise CompileError(cause, "do that first, and pass the results in", op.location)
+            silent = silenced_op(op, "this derivative would have to run the line again")
+            return super().rewrite(silent) if silent else ()
         if isinstance(op, nodes.Check) and not isinstance(op.failure, _Unproved):
             return ()
         if isinstance(op, nodes.Read) and (route := self._routes(op)) is not None:

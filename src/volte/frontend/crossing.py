@@ -87,9 +87,13 @@ class _Side:
 
 class Packer(_Side):
     def __init__(
-        self, context: Context, earlier: _Side | None = None, keeps: Callable[[Value], bool] = lambda _: False
+        self,
+        context: Context,
+        earlier: _Side | None = None,
+        keeps: Callable[[Value], bool] = lambda _: False,
+        guards: bool = False,
     ) -> None:
-        """`keeps` says which constant numbers stay in the form."""
+        """`keeps` says which constant numbers stay in the form, and `guards` whether the callee may guard on sizes."""
         super().__init__(context, earlier)
         self._keeps = keeps
         self._numbers = {cell: number for number, cell in enumerate(self.cells)}
@@ -100,7 +104,9 @@ class Packer(_Side):
             for var in operand.variables
         }
         self._is_result = earlier is not None
-        self._sizes: dict[Index, Index] = {}
+        self._guards = guards
+        self._root: Root | None = None
+        self._sizes: dict[tuple[Index, Root | None], Index] = {}
         self._leaves: list[Leaf] = []
         self._nest: list[Nest] = []
 
@@ -176,11 +182,15 @@ class Packer(_Side):
         size = self.context.builder.facts.simplify(size)
         if size.value is not None and size.value <= SHORT_AXIS:
             return size
-        if size not in self._sizes:
-            self._sizes[size] = self._index(size, SIZE_RANGE)
-        return self._sizes[size]
+        # Where a guard can say that two arrays have one size, the form need not, and so serves more calls.
+        is_guarded = self._guards and self.context.example(size) is not None
+        key = (size, self._root if is_guarded else None)
+        if key not in self._sizes:
+            self._sizes[key] = self._index(size, SIZE_RANGE)
+        return self._sizes[key]
 
     def _array(self, array: Array) -> Form:
+        self._root = array.root
         roots = [self._form(root) for root in (array.root, array.imaginary)]
         shape, axes = tuple(map(self._size, array.shape)), identity(len(array.shape))
         steps, place = forms.steps_of(array), []

@@ -107,10 +107,8 @@ def _should_stay(context: Context, identity: Hashable) -> bool:
 
 def _costs_little(context: Context, callee_has_loops: bool) -> bool:
     """Scalar code in a loop must be inlined to run in vectors."""
-    return (
-        not context.stagings
-        and context.outside_parallel is None
-        and (callee_has_loops or not any(path.repeats for path in context.paths))
+    return context.outside_parallel is None and (
+        callee_has_loops or not any(path.repeats for path in context.paths)
     )
 
 
@@ -134,7 +132,12 @@ def call_apart(
     if levels > 1:
         _loosen_lists(context, function, (*arguments, *keywords.values()))
     request = (function, tuple(arguments), keywords)
-    callee = subroutines.Callee(identity, _name(function), identity in program.specialised)
+    callee = subroutines.Callee(
+        identity,
+        _name(function),
+        bool(levels or context.active.get(identity)),
+        identity in program.specialised,
+    )
     try:
         return subroutines.call(context, program.variants, callee, request)
     except NeedsUnrolling:

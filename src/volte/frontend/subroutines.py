@@ -43,6 +43,8 @@ class Callee(NamedTuple):
 
     identity: Hashable
     name: str
+    is_recursive: bool
+    """Whether that is known before it is evaluated."""
     specialises: bool = False
     """Whether constant integers and bools are part of its form."""
 
@@ -134,7 +136,9 @@ class _Site:
             is_steady = not outer or outer[-1].constants[position] == [constant]
             return self._callee.specialises and not isinstance(constant, float | complex) and is_steady
 
-        packer = Packer(self._context, keeps=keeps)
+        packer = Packer(
+            self._context, keeps=keeps, guards=self._context.eager and not self._callee.is_recursive
+        )
         return packer, packer.pack(self._request)
 
     def suits(self, variant: Variant) -> Packer | None:

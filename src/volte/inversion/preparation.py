@@ -23,6 +23,7 @@ from volte.ir.nodes import Function, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape, StackType, as_indices, fresh, open_axes, shape_of, variables_of
 from volte.ir.values import INT64, Var
+from volte.optimise.inlining import inline_calls, silenced
 from volte.optimise.simplify import rebuild, simplify_region
 
 LONGEST_CHAIN = 24
@@ -34,10 +35,13 @@ SHAPE_CHANGES = Failure(
 
 def normalise(region: Region, facts: Facts) -> Region:
     """Simplify, fix the shapes of loop states, and bring what feeds a select into its map."""
+    region = inline_calls(silenced(region, "an inverse cannot undo that"), facts)
     region = simplify_region(region, facts)
     region = rebuild(Function("", region), _Normaliser(Builder(facts), region)).body
     varying = dependents(region.ops, region.parameters)
     for op in region.walk():
+        if isinstance(op, nodes.Call) and op in varying:
+            raise CompileError("cannot invert a recursive function", "write it as a loop", op.location)
         for var in op.results:
             if isinstance(var.type, StackType):
                 raise CompileError(

@@ -14,9 +14,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from volte.autodiff.calls import refusal
 from volte.autodiff.nests import as_nest
 from volte.autodiff.prepare import prepare
-from volte.autodiff.reverse import branches, elements, loops, parallel
+from volte.autodiff.reverse import branches, calls, elements, loops, parallel
 from volte.autodiff.reverse.sweep import Sweep
 from volte.autodiff.settings import PLAIN, Settings
 from volte.ir import nodes
@@ -78,6 +79,10 @@ def _transpose(sweep: Sweep, op: Op) -> Sequence[Op]:
             return loops.transpose(sweep, op)
         case nodes.Branch():
             return branches.transpose(sweep, op)
+        case nodes.Call():
+            return calls.transpose(sweep, op, _transpose)
+        case nodes.Foreign():
+            raise refusal(op)
         case nodes.Parallel():
             return parallel.transpose(sweep, op)
         case _:

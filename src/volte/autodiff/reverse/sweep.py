@@ -30,6 +30,7 @@ class Sweep:
         active: frozenset[Var],
         settings: Settings,
         transpose: Callable[[Sweep, Op], Sequence[Op]],
+        overwritten_later: Iterable[Var] = (),
     ) -> None:
         """`transpose` emits an op's backward code, and gives the ops that take its place going forwards."""
         self.builder = builder
@@ -42,7 +43,7 @@ class Sweep:
         """The writes whose transposes need not clear anything, since nobody asks for the old element's adjoint."""
         self.stack_bytes: dict[Var, Index] = {}
         """Estimates, for the tapes that are stacks."""
-        self._overwritten = overwritten_arrays(region)
+        self._overwritten = overwritten_arrays(region).union(overwritten_later)
         self._transpose = transpose
         self._new_arrays: set[Var] = set()
 

@@ -23,8 +23,9 @@ from volte.frontend.context import MOST_EAGER_VARIANTS, MOST_GUARDED_VARIANTS, C
 from volte.frontend.trace import Traced
 from volte.frontend.values import Array, Number, Value, is_huge, operand_of, python_type
 from volte.ir import nodes
+from volte.ir.grouping import group
 from volte.ir.values import Scalar, Var, scalar_type
-from volte.lowering.signatures import flatten_signature
+from volte.optimise.inlining import inline_calls
 from volte.signature import DTYPES, ArrayLeaf, Fixed, Node, NumberLeaf, Pattern, entries
 
 Bounds = tuple[float, float]
@@ -145,7 +146,7 @@ def _question(f: Callable[..., Any], args: Sequence[Any], argnum: Any, domain: A
         for leaf, value in _leaves(capture.pattern, capture.source.read(), var, fields)
     }
     return Question(
-        flatten_signature(traced.function).body,
+        inline_calls(group(traced.function.body)),
         scalars[position],
         Span.of(low, high),
         slopes={scalars[key]: Span.of(*pair) for key, pair in moving.items()},

@@ -219,10 +219,14 @@ class Packer(_Side):
         if isinstance(cell, Root):
             content = self.context.contents(cell)
             flags = cell.ordered, cell.dense, cell.is_part, cell.writable, content in self.context.untyped
-            return Unpacker.root, self._contents(content, cell.shape), cell.seal.content, *flags
+            return Unpacker.root, self._contents(content, cell.shape), self._seal(cell), *flags
         if isinstance(cell, Container):
-            return Unpacker.container, cell.kind, cell.seal.content, self._form(cell.content)
+            return Unpacker.container, cell.kind, self._seal(cell), self._form(cell.content)
         return Unpacker.variable, self._form(cell.content)
+
+    def _seal(self, memory: Memory) -> frozenset[Any]:
+        """A callee need not know what may not be changed, since the caller looks when it takes the changes over."""
+        return memory.seal.content if self._is_result else frozenset()
 
     def _rows(self, rows: Rows) -> Form:
         general = merging.as_rows(self.context, rows, forms.outside(rows.form, -(2**62)))

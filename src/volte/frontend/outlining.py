@@ -18,6 +18,7 @@ from volte.frontend.context import Context
 from volte.frontend.frames import Closure
 from volte.frontend.lists import are_alike
 from volte.frontend.values import Container, Method, NeedsUnrolling, Value, is_static
+from volte.ir.builder import Scope
 from volte.ir.nodes import Region
 from volte.ir.values import now
 
@@ -48,8 +49,10 @@ class Program:
     variants: subroutines.Variants = field(default_factory=subroutines.Variants)
     specialised: set[Hashable] = field(default_factory=set)
     refused: dict[Hashable, CompileError] = field(default_factory=dict)
-    copies: dict[Hashable, dict[Location | None, tuple[int, int]]] = field(default_factory=dict)
-    """For each place that inlines a large helper: how many copies it makes, and the ops in each."""
+    copies: dict[Hashable, dict[Location | None, tuple[Scope | None, list[int]]]] = field(
+        default_factory=dict
+    )
+    """For each line that inlines a large helper: the scope, and the ops in each copy."""
     unrolled: dict[Hashable, int] = field(default_factory=dict)
 
 
@@ -117,9 +120,14 @@ def _note_copy(context: Context, identity: Hashable, copy: Region) -> None:
     if ops < LEAST_LARGE_OPS or identity in program.large or not _costs_little(context, loops):
         return
     copies = program.copies.setdefault(identity, {})
-    copies[context.builder.location] = (context.unrolled, ops)
-    total = sum(count * each for count, each in copies.values())
-    if sum(count for count, _ in copies.values()) >= LEAST_COPIES and total - ops >= MOST_REPEATED_OPS:
+    # A line that comes up again in another scope is most often in a loop whose first attempt was thrown away.
+    scope, sizes = copies.get(context.builder.location, (None, []))
+    copies[context.builder.location] = (
+        context.builder.current,
+        [*sizes, ops] if scope is context.builder.current else [ops],
+    )
+    every = [each for _, sizes in copies.values() for each in sizes]
+    if len(every) >= LEAST_COPIES and sum(every) - ops >= MOST_REPEATED_OPS:
         program.large[identity] = loops
         raise Restart
 
@@ -154,7 +162,7 @@ def _loosen_lists(context: Context, function: Value, arguments: Sequence[Value])
     for value in (*arguments, *(cell.content for cell in cells)):
         if isinstance(value, Container) and isinstance(items := value.content, tuple) and are_alike(items):
             form = forms.join_all(list(map(forms.form_of, items)), context)
-            if not value.seal.content:
+            if not value.seal.content and not subroutines.is_as_given(context, value):
                 context.set(value, merging.as_rows(context, items, form))
 
 

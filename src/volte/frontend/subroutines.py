@@ -20,14 +20,25 @@ from volte import limits
 from volte.errors import CompileError
 from volte.frontend.context import Context, Raised
 from volte.frontend.crossing import Nest, Packed, Packer, Unpacker
-from volte.frontend.values import Memory, NeedsUnrolling, Poison, Root, Stale, Value, is_static, usable
+from volte.frontend.values import (
+    Cell,
+    Marks,
+    Memory,
+    NeedsUnrolling,
+    Poison,
+    Root,
+    Stale,
+    Value,
+    is_static,
+    usable,
+)
 from volte.ir import nodes
 from volte.ir.builder import Builder, declared_results
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.types import Operand, RecordType, as_index, use
 from volte.ir.values import INT64, SIZE_RANGE, Var
-from volte.signature import Source
+from volte.signature import MISSING, Source
 
 MOST_ATTEMPTS = 12
 MOST_OPEN_VARIANTS = 16
@@ -185,7 +196,10 @@ class _Site:
         for cell, content in zip(
             (packer.cells[number] for number in interface.changed), contents, strict=True
         ):
-            (context.replace_contents if isinstance(cell, Memory) else context.set)(cell, content)  # type: ignore[arg-type]
+            if isinstance(cell, Memory):
+                context.replace_contents(cell, content)
+            else:
+                context.set(cell, cell.content | content if isinstance(cell, Marks) else content)
         context.undone.update(packer.cells[number] for number in interface.undone)
         return result
 
@@ -238,6 +252,11 @@ class _Site:
         self._context.exact_anywhere |= inner.exact_anywhere
 
 
+def is_as_given(context: Context, cell: Cell) -> bool:
+    """Whether it came into the subroutine that is being evaluated, and has not been changed."""
+    return isinstance(context, _Inner) and context.initial.get(cell, MISSING) is cell.content
+
+
 def _establish(context: Context, name: str, left: Index, right: Index) -> bool:
     if name == "equal":
         return context.require_equal(left, right)
@@ -288,7 +307,7 @@ class _Inner(Context):
         self._has_examples = may_guard
         self._unpacker = Unpacker(self)
         self._parameters: list[Var] = []
-        self._initial: list[Value] = []
+        self.initial: dict[Cell, Value] = {}
         self._captures: dict[tuple[int, str], tuple[Source, Packed, Value]] = {}
         self._is_running = False
 
@@ -310,11 +329,11 @@ class _Inner(Context):
             self.entry.parameter(_unpacked(part, leaves, self.entry.ops))
         value = unpacker.unpack(packed)
         self.callers_arrays += unpacker.arrays[len(self.callers_arrays) :]
-        for cell in unpacker.cells[len(self._initial) :]:
+        for cell in unpacker.cells[len(self.initial) :]:
             # It was there before any branch or loop, even if it is first read inside one.
             for older in (cell, cell.lag) if isinstance(cell, Root) else (cell,):
                 older.born = -1
-            self._initial.append(cell.content)
+            self.initial[cell] = cell.content
         return value
 
     def _capture(self, source: Source) -> Value:
@@ -369,7 +388,7 @@ class _Inner(Context):
         outcome = packer.pack((result, *changed.values()))
         first, forms = len(self._parameters), outcome.form[4:]
         in_place = tuple(
-            (form[1] - first, self._parameters.index(self._initial[number]))
+            (form[1] - first, self._parameters.index(self.initial[cells[number]]))
             for number, form in zip(changed, forms, strict=True)
             if isinstance(cells[number], Root)
         )
@@ -383,11 +402,10 @@ class _Inner(Context):
 
     def _changes(self) -> Iterator[tuple[int, Value]]:
         """By the number of each of the caller's cells that was changed, its new content."""
-        cells, initial = self._unpacker.cells, self._initial
         changed = {
             cell: number
-            for number, cell in enumerate(cells)
-            if cell.content is not initial[number] or (isinstance(cell, Root) and cell.lag.content)
+            for number, (cell, initial) in enumerate(self.initial.items())
+            if cell.content is not initial or (isinstance(cell, Root) and cell.lag.content)
         }
         for cell, number in changed.items():
             if isinstance(cell, Memory) and isinstance(cell.content, Stale):

@@ -8,20 +8,23 @@ from volte.errors import CompileError, Location
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.facts import Facts
-from volte.ir.nodes import Function, Op, Region, Subroutine
+from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.programs import calls_in, is_recursive
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand
-from volte.optimise.simplify import rebuild
+from volte.optimise.dead_code import remove_dead_code
 
 _SILENT = "silent"
 
 
 def inline_calls(region: Region, facts: Facts | None = None) -> Region:
-    """Only recursive calls remain. The signatures must be grouped."""
+    """Only recursive calls remain, and the parameters keep their identity. The signatures must be grouped."""
     if not any(calls_in(region)):
         return region
-    return rebuild(Function("", region), _Inliner(Builder(facts), None)).body
+    inliner = _Inliner(Builder(facts), None)
+    inliner.run(region.ops)
+    inlined = inliner.builder.current.close(inliner.operands(region.results))
+    return remove_dead_code(Region(region.parameters, inlined.ops, inlined.results))
 
 
 class _Inliner(Rewriter):

@@ -30,7 +30,7 @@ also works on constants. `tools/list_supported.py` writes this page.
 - `strides` and `as_strided` need a contiguous array, and the view must stay inside it. Strides that NumPy calls
   arbitrary (of an axis of length one, or of an empty array) may differ.
 - With `exact=True`, float `sum`, `mean`, `var` and `std` add in the order that NumPy uses for a C-contiguous array
-  of the result's dtype, and so give its bits. Inside a derivative, an inverse or `vmap`, they use another order.
+  of the result's dtype, and so give its bits. Inside a derivative or an inverse, they use another order.
 """
 
 MODULES = ("numpy", "numpy.linalg", "numpy.lib.stride_tricks", "math", "cmath", "builtins", "operator")

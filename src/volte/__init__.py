@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from volte.api.inverses import inverse
     from volte.api.slopes import Monotonicity, monotonicity, slope_bounds
     from volte.library.shifts import shift_right_logical
+    from volte.api.parallel import vmap
 
 __all__ = [
     "CompileError",
@@ -46,6 +47,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 # These modules bring parts of the compiler with them, so each is imported when one of its names is first used.
@@ -58,6 +60,7 @@ _NAMES_BY_MODULE = {
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
     "volte.library.shifts": ("shift_right_logical",),
+    "volte.api.parallel": ("vmap",),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),
 }
 

@@ -1,0 +1,6 @@
+"""The parallel operators, while compiling: from the evaluator's values to `volte.parallel`, and back.
+
+mapping.py    `vmap`
+combining.py  `reduce`, `scan` and `scatter`
+trees.py      walks trees of values
+"""

@@ -1,0 +1,62 @@
+"""Walks trees of the evaluator's values, alone or beside a tree that describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from volte.frontend import iteration
+from volte.frontend.context import Context
+from volte.frontend.values import Container, Rows, Value, python_type, usable
+from volte.signature import assemble, child_path
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A tuple, a list, a dict or an object."""
+
+    kind: type
+    keys: tuple[Any, ...]
+    children: Sequence[Value]
+
+    @staticmethod
+    def of(context: Context, value: Value) -> Node | None:
+        if not isinstance(usable(value), tuple | Container):
+            return None
+        content = value.items if isinstance(value, Container) else value
+        if isinstance(content, dict):
+            return Node(python_type(value), tuple(content), tuple(content.values()))
+        items = iteration.all_items(context, value) if isinstance(content, Rows) else content
+        return Node(python_type(value), getattr(items, "_fields", tuple(range(len(items)))), tuple(items))
+
+    def paths(self, path: str) -> list[str]:
+        return [child_path(path, self.kind, key) for key in self.keys]
+
+    def but(self, children: Iterable[Value]) -> Value:
+        """A new one with these children."""
+        if issubclass(self.kind, tuple):
+            return assemble(self.kind, self.keys, *children)
+        if self.kind is list:
+            return Container(list, tuple(children))
+        return Container(self.kind, dict(zip(self.keys, children, strict=True)))
+
+
+def with_leaves(context: Context, value: Value, change: Callable[[Value], Value]) -> Value:
+    """A new tree like the value, with each leaf changed."""
+    if (node := Node.of(context, value)) is None:
+        return change(value)
+    return node.but(with_leaves(context, child, change) for child in node.children)
+
+
+def in_order(kind: type, keys: Sequence[Any], other: tuple[Any, ...] | dict[Any, Any]) -> list[Any] | None:
+    """The entries that go with the children of a node: by position for a sequence, else by key. None on a mismatch."""
+    if issubclass(kind, tuple | list):
+        return list(other) if isinstance(other, tuple) and len(other) == len(keys) else None
+    return [other[key] for key in keys] if isinstance(other, dict) and set(other) == set(keys) else None
+
+
+def entries_of(node: Node) -> tuple[Value, ...] | dict[Any, Value]:
+    if issubclass(node.kind, tuple | list):
+        return tuple(node.children)
+    return dict(zip(node.keys, node.children, strict=True))

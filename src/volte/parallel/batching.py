@@ -1,0 +1,109 @@
+"""`vmap`: runs a region once for each index of a batch, in whichever of two forms suits the back end.
+
+Straight-line array code is distributed, so that it is what NumPy's broadcasting would have spelled: it fuses, and
+a product with a shared matrix becomes one product of matrices. All other code runs lane by lane, which keeps small
+arrays in registers and large temporaries in cache. Either way, what does not vary is computed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from volte.analysis.accesses import accesses, taken_whole
+from volte.ir import nodes
+from volte.ir.builder import Builder
+from volte.ir.facts import Facts
+from volte.ir.index import Index
+from volte.ir.nodes import Op, Region
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand, is_array, shape_of
+from volte.optimise.small_arrays import LONGEST_AXIS
+from volte.parallel.distribution import can_distribute, distribute
+from volte.parallel.lanes import stacked
+from volte.parallel.variance import Variance, establishes_facts, is_harmless
+
+
+def batch(
+    builder: Builder, count: Index, region: Region, prefers_arrays: bool = False
+) -> list[tuple[Operand, bool]]:
+    """Each result of a region that takes the index, and whether it has a batch axis. If not, all lanes share it.
+
+    With `prefers_arrays`, the batch is distributed wherever that is possible.
+    """
+    variance = Variance(region, builder.facts.nonnegative(count - 1))
+    if can_distribute(region, variance) and (
+        prefers_arrays or _gains_by_distribution(region, variance, builder.facts)
+    ):
+        builder.note(builder.location, "`vmap` gives each operation a batch axis")
+        results = distribute(builder, count, region, variance)
+        return list(zip(results, map(variance.varies, region.results), strict=True))
+    builder.note(builder.location, "`vmap` runs the whole function once for each index")
+    return _lane_by_lane(builder, count, region, variance)
+
+
+def _varying_ops(region: Region, variance: Variance) -> Iterator[Op]:
+    for op in region.ops:
+        if op in variance.ops:
+            yield op
+            for inner in op.regions if op in variance.in_step else ():
+                yield from _varying_ops(inner, variance)
+
+
+def _gains_by_distribution(region: Region, variance: Variance, facts: Facts) -> bool:
+    def rank(value: Operand) -> int:
+        return sum(facts.resolve(size).interval[1] > LONGEST_AXIS for size in shape_of(value))
+
+    def multiplies_shared_matrix(op: Op) -> bool:
+        reads = accesses(op.body.ops) if isinstance(op, nodes.Map) else ()
+        return any(
+            read.space and rank(read.array) > 1 and not variance.varies(read.array, *read.indices)
+            for read in reads
+        )
+
+    index, ops = region.parameters[0], list(_varying_ops(region, variance))
+    if any(map(multiplies_shared_matrix, ops)):
+        return True
+    if any(isinstance(op, nodes.Loop) for op in ops):
+        return False
+    arrays = [var for op in ops for var in op.results if rank(var)]
+    # An intermediate with more axes than all that comes in or goes out could dwarf them, if a batch of it were stored.
+    ends = [*region.results, *(var for op in ops if index in op.uses for var in op.results)]
+    highest = max((1, *map(rank, ends)))
+    large = [var for var in arrays if rank(var) > highest]
+    return bool(arrays) and all(sum(var in op.uses for op in ops) < 2 for var in large)
+
+
+def _lane_by_lane(
+    builder: Builder, count: Index, region: Region, variance: Variance
+) -> list[tuple[Operand, bool]]:
+    own = set(region.parameters)
+    shared, inside, is_pinned = Rewriter(builder), [], False
+    written = set().union(*(taken_whole(op) for op in region.ops if op in variance.ops))
+    for op in region.ops:
+        if op in variance.ops or not own.isdisjoint(op.uses) or (is_pinned and not is_harmless(op)):
+            inside.append(op)
+            own.update(size for var in op.results for size in (var, *var.sizes))
+            is_pinned |= establishes_facts(op)
+        else:
+            shared.run((op,))
+            # A lane that writes to an array makes its own sooner than it would copy one.
+            inside += [op] if _is_blank(op) and not written.isdisjoint(op.results) else []
+
+    is_own = [not own.isdisjoint(result.variables) for result in region.results]
+    results = tuple(result for result, flag in zip(region.results, is_own, strict=True) if flag)
+    code = Region(region.parameters, tuple(inside), results)
+
+    def lane(index: Index) -> Sequence[Operand]:
+        rewriter = Rewriter(builder)
+        rewriter.bound.update(shared.bound)
+        return rewriter.inline(code, (index,))
+
+    batches = iter(stacked(builder, count, lane))
+    return [
+        (next(batches) if flag else shared.operand(result), flag)
+        for result, flag in zip(region.results, is_own, strict=True)
+    ]
+
+
+def _is_blank(op: Op) -> bool:
+    return isinstance(op, nodes.Empty) or (isinstance(op, nodes.Map) and not any(map(is_array, op.uses)))

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
     from volte.api.inverses import inverse
+    from volte.api.parallel import vmap
     from volte.api.slopes import Monotonicity, monotonicity, slope_bounds
     from volte.library.shifts import shift_right_logical
-    from volte.api.parallel import vmap
 
 __all__ = [
     "CompileError",

@@ -3,11 +3,17 @@
 import copy
 
 import numpy as np
-from support import interpreted
+import support
 
 from volte import autodiff
 from volte.api.compiled import Compiled
 from volte.frontend.staging import flatten, stage
+from volte.optimise.derivative_hints import simplify_for_running
+
+
+def interpreted(f):
+    """Without the models of custom rules, which have no values."""
+    return support.interpreted(f, (simplify_for_running,))
 
 
 class Directional(Compiled):

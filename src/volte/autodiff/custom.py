@@ -81,6 +81,30 @@ class CustomRule(Op):
         return [image or zero for image, zero in zip(found, origin, strict=True)]
 
 
+class _Symmetric(CustomRule):
+    """Of a complex matrix that equals its transpose. On pairs of reals, to transpose it is to swap the parts."""
+
+    def derivative(
+        self,
+        builder: Builder,
+        forward: bool,
+        residuals: Sequence[Operand],
+        seeds: Sequence[Operand],
+        images: Sequence[Operand],
+    ) -> Sequence[Operand]:
+        step = 1 if forward else -1
+        return apply_symmetric(builder, self.rule, residuals, seeds[::step])[::step]
+
+
+def apply_symmetric(
+    builder: Builder, matrix: LinearMap, residuals: Sequence[Operand], parts: Sequence[Operand]
+) -> Sequence[Operand]:
+    """The map of real and imaginary parts, such that each of its derivatives is one more application."""
+    values = matrix.apply(builder, residuals, parts)
+    models = builder.emit(_Symmetric(matrix, True, (parts, (), residuals), values)).results
+    return [with_slope_of(builder, value, model) for value, model in zip(values, models, strict=True)]
+
+
 def with_slope_of(builder: Builder, value: Operand, model: Operand) -> Operand:
     """For a scalar or an array. A scalar model serves every element."""
     if not is_array(value):

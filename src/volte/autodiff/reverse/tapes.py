@@ -72,8 +72,9 @@ class Tapes:
         self._results: list[Var] = []
         self._before, self._last = Builder(), Builder()
         self._before.location = self._last.location = loop.location
-        self._writes: defaultdict[Var, list[Op]] = defaultdict(list)
+        self._writes: dict[Var, list[Op]] = {}
         """What follows the definition of each array: an array must be saved before it is overwritten."""
+        self._renamed: dict[Var, Var] = {}
 
         local = Region(loop.body.parameters, tuple(ops), ()).defined
         scalars: defaultdict[Scalar, list[Var]] = defaultdict(list)
@@ -118,10 +119,16 @@ class Tapes:
         builder.location = self._loop.location
         empty = self._empty(array, shape_of(array))
         carry = fresh(empty.type)
+        # A map is computed straight into its row, and its readers read that.
+        source = fresh(array.type) if isinstance(array.definition, nodes.Map) else array
         filled = builder.scatter(
-            carry, shape_of(array), lambda *at: ((index, *at), builder.read(array, at)), unique=True
+            carry, shape_of(array), lambda *at: ((index, *at), builder.read(source, at)), unique=True
         )
-        self._writes[array] += builder.current.ops
+        self._writes[array] = builder.current.ops
+        if source is not array:
+            self._renamed[array] = source
+            builder.map(shape_of(array), lambda *at: builder.read(filled, (index, *at)))
+            self._writes[array].append(self._writes[array].pop().replace(results=(array,)))
         self._slots[array] = _Slot(self._add(empty, carry, filled))
 
     def _add_columns(self, scalars: Sequence[Var]) -> None:
@@ -135,9 +142,11 @@ class Tapes:
 
     def _recording(self, ops: Sequence[Op]) -> nodes.Loop:
         loop = self._loop
-        body = [write for carry in loop.carries for write in self._writes[carry]]
+        body = [write for carry in loop.carries for write in self._writes.get(carry, ())]
         for op in ops:
-            body += (op, *(write for result in op.results for write in self._writes[result]))
+            results = tuple(self._renamed.get(result, result) for result in op.results)
+            body.append(op if results == op.results else op.replace(results=results))
+            body += (write for result in op.results for write in self._writes.get(result, ()))
         region = Region(
             (*loop.body.parameters, *self._carries),
             (*body, *self._last.current.ops),
@@ -147,8 +156,8 @@ class Tapes:
         if loop.schedule.reductions is not None and self._in_order and not self.stacks:
             reductions = loop.schedule.reductions + (None,) * len(self._carries)
             schedule = dataclasses.replace(loop.schedule, reductions=reductions)
-        operands, results = (*loop.operands, *self._initial), (*loop.results, *self._results)
-        return loop.replace(operands, results, (region,), schedule=schedule)
+        operands = (*loop.operands, *self._initial)
+        return loop.replace(operands, (*loop.results, *self._results), (region,), schedule=schedule)
 
     def unwind(
         self, names: Rewriter, initial: Sequence[Operand], models: Sequence[Var], step: Step

@@ -1,5 +1,7 @@
 """Fusion, small arrays, borders, products and buffers: each keeps the meaning, and is counted so that it stays."""
 
+import math
+
 import numpy as np
 import pytest
 from back_end import after, agrees_both_ways, count, final_loops
@@ -187,3 +189,72 @@ def test_temporaries_in_a_loop_are_given_back():
 def test_an_impossible_size_is_a_memory_error():
     with pytest.raises((MemoryError, ValueError)):
         vt.jit(lambda n: np.ones((n, n, n)))(2**22)
+
+
+# Recurrences
+
+
+def relaxed(t):
+    worst = 0.0
+    for i in range(1, len(t) - 1):
+        for j in range(1, t.shape[1] - 1):
+            new = 0.2 * (t[i - 1, j] + t[i + 1, j] + t[i, j - 1] + t[i, j + 1]) + 0.1
+            worst = max(worst, abs(new - t[i, j]))
+            t[i, j] = new
+    return worst
+
+
+def nine_point(t):
+    for i in range(1, len(t) - 1):
+        for j in range(1, t.shape[1] - 1):
+            t[i, j] = (
+                np.sin(t[i - 1, j + 1] + t[i + 1, j - 1]) * 0.5 + 0.3 * t[i, j - 1] - t[i - 1, j - 1] / 7
+            )
+
+
+def from_the_corner(t):
+    for i in range(len(t) - 2, -1, -1):
+        for j in range(t.shape[1] - 2, -1, -1):
+            t[i, j] += np.tanh(t[i + 1, j] * 0.5 + t[i, j + 1] * 0.25) / 3
+
+
+def far_ahead(t):
+    for i in range(1, len(t)):
+        for j in range(1, t.shape[1] - 3):
+            t[i, j] += np.tanh(t[i - 1, j + 3] * 0.5 + t[i, j - 1] * 0.25) / 3
+
+
+@pytest.mark.parametrize("f", [relaxed, nine_point, from_the_corner, far_ahead])
+def test_wavefronts_keep_the_order_that_matters(f):
+    compiled = vt.jit(f)
+    assert ("wavefronts" in str(vt.explain(compiled, normal(9, 9)))) == (f is not far_ahead)
+    for shape in [(5, 5), (18, 5), (6, 40), (19, 19), (51, 67)]:
+        agrees(f, normal(*shape), compiler=lambda _: compiled)
+    agrees_both_ways(f, normal(20, 7))
+
+
+def filtered(x, out):
+    level, total = 1.0, 0.0
+    for t in range(len(x)):
+        level = 0.9 * level + math.exp(x[t]) - x[t] - 1.2
+        out[t] = math.log(level + 1)
+        total += x[t] / level
+    return total, level
+
+
+def through_memory(x, out):
+    for t in range(1, len(x)):
+        x[t] += 0.5 * x[t - 1] + np.cos(t)
+        out[t] = np.exp(x[t]) + x[t - 1]
+
+
+@pytest.mark.parametrize("f", [filtered, through_memory])
+def test_the_work_around_a_recurrence_runs_in_vectors(f):
+    vector = [
+        op for loop in final_loops(f, normal(9), normal(9)) if loop.schedule.lanes > 1 for op in loop.body.ops
+    ]
+    assert count("exp", vector) == 1
+    compiled = vt.jit(f)
+    for n in (5, 127, 128, 129, 700):
+        agrees(f, normal(n), normal(n), compiler=lambda _: compiled)
+    agrees(f, np.zeros(300), np.zeros(300), compiler=lambda _: compiled)

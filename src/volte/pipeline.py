@@ -9,16 +9,18 @@ from volte.codegen.generate import generate
 from volte.codegen.kernel import Kernel, Target
 from volte.ir.nodes import Function
 from volte.ir.programs import on_every_function
-from volte.lowering.borders import split_borders
+from volte.lowering.borders import Borders
 from volte.lowering.buffers import place_buffers
 from volte.lowering.call_chains import record_call_chains
 from volte.lowering.contractions import tile_contractions
 from volte.lowering.demote import demote
 from volte.lowering.independent import mark_independent_loops
+from volte.lowering.recurrences import Recurrences
 from volte.lowering.schedule import schedule_loops
 from volte.lowering.signatures import flatten_signature
 from volte.lowering.strips import lower_to_loops
 from volte.lowering.tokens import erase_tokens
+from volte.lowering.wavefronts import Wavefronts
 from volte.optimise.derivative_hints import simplify_for_running
 from volte.optimise.fuse import fuse
 from volte.optimise.independent_loops import parallelise_loops
@@ -46,7 +48,9 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
         "siblings": merge_siblings,
         "contractions": partial(tile_contractions, vector_bytes=target.vector_bytes, exact=exact),
         "loops": partial(lower_to_loops, exact=exact),
-        "borders": split_borders,
+        "wavefronts": partial(Wavefronts.apply, exact=exact),
+        "borders": partial(Borders.apply, exact=exact),
+        "recurrences": partial(Recurrences.apply, exact=exact),
         "demote": demote,
         "independence": partial(mark_independent_loops, exact=exact),
         "tokens": erase_tokens,

@@ -59,18 +59,34 @@ def _versions_within(op: Op, array: Var) -> tuple[Var, set[Var]] | None:
 
 def iterations_are_apart(loop: nodes.Loop, family: set[Var], facts: Facts) -> bool:
     """Whether no iteration touches an element of these versions of an array that another one writes."""
+    pairs, local = _pairs(loop, family), defined_within(loop.body)
+    if pairs is None or any(
+        loop.index not in variables_of(write.indices) and not write.space for write, _ in pairs
+    ):
+        return False
+    return all(_apart_in_loop(loop, write, other, local, facts) for write, other in pairs)
+
+
+def may_be_skewed(loop: nodes.Loop, inner: nodes.Loop, family: set[Var], skew: int, facts: Facts) -> bool:
+    """Whether a nest means the same if each row runs `skew` columns behind the one before, and no further."""
+    pairs, local = _pairs(loop, family), defined_within(loop.body)
+    for earlier, later in (*(pairs or ()), *(pair[::-1] for pair in pairs or ())):
+        both = facts.child()
+        before, after = (_instance(access, space_of(loop), local, both) for access in (earlier, later))
+        rows_apart = after[loop.index] - before[loop.index]
+        both.assume_nonnegative(rows_apart - 1)
+        both.assume_nonnegative(before[inner.index] - after[inner.index] - rows_apart * skew)
+        if not _differ(_at(earlier, before), _at(later, after), shape_of(earlier.array), both):
+            return False
+    return pairs is not None
+
+
+def _pairs(loop: nodes.Loop, family: set[Var]) -> list[tuple[Access, Access]] | None:
+    """Each write with each access, or None if they are too many to compare."""
     found = [access for access in accesses(loop.body.ops) if access.array in family]
     distinct = list({(access.indices, access.space, access.writes): access for access in found}.values())
     writes = [access for access in distinct if access.writes]
-    if len(writes) * len(distinct) > MOST_PAIRS:
-        return False
-    if any(loop.index not in variables_of(write.indices) and not write.space for write in writes):
-        return False
-    local = defined_within(loop.body)
-    return all(
-        _apart_in_loop(loop, write, other, local, facts)
-        for write, other in itertools.product(writes, distinct)
-    )
+    return list(itertools.product(writes, distinct)) if len(writes) * len(distinct) <= MOST_PAIRS else None
 
 
 def _apart_in_loop(
@@ -126,7 +142,14 @@ def _at(access: Access, names: dict[Var, Index]) -> Shape:
 
 def _differ(first: Sequence[Index], second: Sequence[Index], shape: Shape, facts: Facts) -> bool:
     pairs = [*zip(first, second, strict=True), (ravel(first, shape), ravel(second, shape))]
-    return any(_never_divides(a - b) or facts.differ(a, b) for a, b in pairs)
+    if any(_never_divides(a - b) or facts.differ(a, b) for a, b in pairs):
+        return True
+    if len(first) < 2:
+        return False
+    # Where the first indices are equal, that may be what tells the others apart.
+    same_row = facts.child()
+    same_row.assume_equal(first[0], second[0])
+    return any(same_row.differ(a, b) for a, b in pairs[1:-1])
 
 
 def _never_divides(difference: Index) -> bool:

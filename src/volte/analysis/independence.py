@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from volte.analysis.accesses import accesses
 from volte.analysis.dependence import iterations_are_apart, versions
 from volte.analysis.reductions import REGROUPED, reduction_operator
@@ -19,28 +21,38 @@ def independence(loop: nodes.Loop, facts: Facts, exact: bool) -> Reductions | st
         return "it prints, draws random numbers or calls C, which must happen in order"
     if loop.exits_early:
         return "it may stop early"
-    operators: list[str | None] = []
-    for position, carry in enumerate(loop.carries):
-        if isinstance(carry.type, Scalar):
-            operator = reduction_operator(loop, position)
-            if operator is None:
-                return "each iteration needs a number from the one before"
-            if exact and carry.type.is_float and operator in REGROUPED:
-                return "`exact` keeps its sum in order"
-            operators.append(operator)
-        elif isinstance(carry.type, ArrayType):
-            family = None if carry.sizes else versions(loop.body, carry, loop.following[position])
-            if family is None:
-                return "each iteration needs an array from the one before"
-            if iterations_are_apart(loop, family, facts):
-                operators.append(None)
-            elif (operator := _accumulated_by(loop, family)) is not None:
-                operators.append(operator)
-            else:
-                return "an iteration may touch an element that another one writes"
-        else:
-            return "it grows a list or a tape"
+    operators = []
+    for position in range(len(loop.carries)):
+        operator, obstacle = carry_independence(loop, position, facts, exact)
+        if obstacle:
+            return obstacle
+        operators.append(operator)
     return tuple(operators)
+
+
+class Verdict(NamedTuple):
+    operator: str | None = None
+    obstacle: str = ""
+
+
+def carry_independence(loop: nodes.Loop, position: int, facts: Facts, exact: bool) -> Verdict:
+    carry = loop.carries[position]
+    if isinstance(carry.type, Scalar):
+        operator = reduction_operator(loop, position)
+        if operator is None:
+            return Verdict(obstacle="each iteration needs a number from the one before")
+        if exact and carry.type.is_float and operator in REGROUPED:
+            return Verdict(obstacle="`exact` keeps its sum in order")
+        return Verdict(operator)
+    if not isinstance(carry.type, ArrayType):
+        return Verdict(obstacle="it grows a list or a tape")
+    family = None if carry.sizes else versions(loop.body, carry, loop.following[position])
+    if family is None:
+        return Verdict(obstacle="each iteration needs an array from the one before")
+    if iterations_are_apart(loop, family, facts):
+        return Verdict()
+    operator = _accumulated_by(loop, family)
+    return Verdict(operator, "" if operator else "an iteration may touch an element that another one writes")
 
 
 def _accumulated_by(loop: nodes.Loop, family: set[Var]) -> str | None:

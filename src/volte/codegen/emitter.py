@@ -15,6 +15,7 @@ from typing import Any
 
 from volte.analysis.buffers import Buffers
 from volte.analysis.lanes import lane_stride
+from volte.codegen import operations
 from volte.codegen.text import Code, Module, Value, element_name, literal, sequence, word
 from volte.ir.facts import Facts
 from volte.ir.index import Atom, Index
@@ -146,9 +147,11 @@ class Emitter:
             return code.binary("ashr", left, divisor.bit_length() - 1)
         safe = right if divisor else code.intrinsic("smax", right, word(1))
         if atom.left.interval[0] >= 0:
-            quotient = code.binary("udiv", left, safe)
+            quotient = operations.quotient(code, "udiv", left, safe)
         else:
             # For a negative dividend, the floor is the complement of the complement's quotient.
             sign = code.binary("ashr", left, 63)
-            quotient = code.binary("xor", code.binary("udiv", code.binary("xor", left, sign), safe), sign)
+            quotient = code.binary(
+                "xor", operations.quotient(code, "udiv", code.binary("xor", left, sign), safe), sign
+            )
         return quotient if divisor else code.select(code.binary("icmp eq", right, 0), word(0), quotient)

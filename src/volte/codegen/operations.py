@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from volte.codegen import maths
-from volte.codegen.text import Code, Value, element_name, literal
+from volte.codegen.text import Code, Value, Variable, element_name, literal
 from volte.ir.table import neutral
 from volte.ir.types import value_of
 from volte.ir.values import BOOL, Scalar
@@ -19,7 +19,6 @@ _OPCODES = {
     "subtract": ("fsub", "sub", "sub"),
     "multiply": ("fmul", "mul", "mul"),
     "divide": ("fdiv", "", ""),
-    "quotient": ("", "sdiv", "udiv"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
     "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
@@ -33,6 +32,8 @@ _INTRINSICS = {"rint": "roundeven", **{name: name for name in ("sqrt", "floor", 
 
 def apply(code: Code, name: str, type: Scalar, *operands: Value) -> Value:
     """`type` is that of the operands. Casts are `cast`."""
+    if name == "quotient":
+        return quotient(code, "sdiv" if type.kind == "i" else "udiv", *operands)
     if name in _OPCODES:
         return code.binary(_OPCODES[name][0 if type.is_float else 1 if type.kind == "i" else 2], *operands)
     if name in _INTRINSICS:
@@ -43,6 +44,28 @@ def apply(code: Code, name: str, type: Scalar, *operands: Value) -> Value:
         code.module.globals.update(definition.globals)
         return code.call(definition.symbol, given[0], *given)
     return _RULES[name](code, type, operands)
+
+
+def quotient(code: Code, opcode: str, left: Value, right: Value) -> Value:
+    """No processor divides vectors of integers. Below 2**52, a truncated float64 quotient is exact."""
+    is_narrow = left.element != "i64"
+    if max(left.lanes, right.lanes) == 1 or (is_narrow and not right.text.startswith("%")):
+        return code.binary(opcode, left, right)
+    left, right = code.alike(left, right)
+
+    def through_floats() -> Value:
+        conversion = "sitofp" if opcode == "sdiv" else "uitofp"
+        exact = code.binary("fdiv", *(code.convert(conversion, value, "double") for value in (left, right)))
+        return code.convert("fptosi" if opcode == "sdiv" else "fptoui", exact, left.element)
+
+    if is_narrow:
+        return through_floats()
+    bias = 2**51 if opcode == "sdiv" else 0
+    both = code.binary("or", code.binary("add", left, bias), code.binary("add", right, bias))
+    result = Variable(code, left)
+    for is_large in code.either(code.any(code.binary("icmp uge", both, 2**52))):
+        result.set(code.binary(opcode, left, right) if is_large else through_floats())
+    return result.get()
 
 
 def identity(operator: str, type: Scalar, lanes: int = 1) -> Value:
@@ -168,4 +191,4 @@ _RULES: dict[str, Rule] = {
     "plain_right_shift": _shift("ashr", "lshr"),
 }
 
-NAMES = frozenset({"cast", *_OPCODES, *_INTRINSICS, *maths.NAMES, *_RULES})
+NAMES = frozenset({"cast", "quotient", *_OPCODES, *_INTRINSICS, *maths.NAMES, *_RULES})

@@ -22,23 +22,17 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.folding import applied
 from volte.ir.index import ZERO, Compound, Index, maximum, minimum
-from volte.ir.nodes import IN_ORDER, Function, Op
+from volte.ir.nodes import IN_ORDER
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_index
 from volte.ir.values import Var
-from volte.optimise.simplify import rebuild
+from volte.lowering.reshaping import Carries, LoopReshaper
 
 SHORTEST_SPLIT_LOOP = 65
 LONGEST_INNER_LOOP = 16
 WIDEST_BORDER = 32
 MOST_OPS_IN_PIECES = 80
 """A body that is no larger is also split at a place that may be anywhere, with both pieces simplified."""
-
-Carries = Sequence[Operand]
-
-
-def split_borders(function: Function) -> Function:
-    return rebuild(function, _Splitting())
 
 
 def _comparison(name: str, operands: Sequence[Operand]) -> Index | None:
@@ -139,39 +133,26 @@ class _Cuts:
         return -(rising.substitute({self._loop.index: ZERO}) // self.step(rising))
 
 
-class _Splitting(Rewriter):
-    def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        ops, before = self.builder.current.ops, len(self.builder.current.ops)
-        results = super().rewrite(op)
-        loop = ops[-1] if len(ops) > before else None
-        if (
-            not isinstance(op, nodes.Loop)
-            or not isinstance(loop, nodes.Loop)
-            or not results
-            or not _may_split(loop)
-        ):
-            return results
+class Borders(LoopReshaper):
+    @staticmethod
+    def may_suit(loop: nodes.Loop) -> bool:
+        return _may_split(loop) and any(loop.index in test.variables for test in _tests(loop, Facts()))
+
+    def reshape(self, loop: nodes.Loop) -> Carries | None:
         cuts = _Cuts(loop, self.builder.facts)
-        anywhere = (
-            list(cuts.anywhere) if len(cuts.anywhere) <= 2 and size(loop.body) <= MOST_OPS_IN_PIECES else []
-        )
+        is_small = len(cuts.anywhere) <= 2 and size(loop.body) <= MOST_OPS_IN_PIECES
+        anywhere = list(cuts.anywhere) if is_small else []
         if not cuts.interior and not anywhere:
-            return results
-        ops.pop()
-        self.builder.note(op.location, "split, so that the interior has no tests of its indices")
+            return None
+        self.builder.note(loop.location, "split, so that the interior has no tests of its indices")
         pieces = _Pieces(self, loop, cuts)
-        finals = (
-            pieces.around_interior(anywhere)
-            if cuts.interior
-            else pieces.at(anywhere, ZERO, pieces.count, [], loop.initial)
-        )
-        renamed = Rewriter(self.builder)
-        renamed.bind(loop.results, finals)
-        return renamed.operands(results)
+        if cuts.interior:
+            return pieces.around_interior(anywhere)
+        return pieces.at(anywhere, ZERO, pieces.count, [], loop.initial)
 
 
 def _may_split(loop: nodes.Loop) -> bool:
-    if loop.schedule.lanes > 1 or loop.count.interval[1] < SHORTEST_SPLIT_LOOP or loop.exits_early:
+    if loop.schedule.lanes > 1 or loop.count.interval[1] < SHORTEST_SPLIT_LOOP:
         return False
     inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
     return all(op.count.interval[1] <= LONGEST_INNER_LOOP for op in inner) and not any(

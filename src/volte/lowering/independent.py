@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from volte.analysis.accumulations import accumulations
-from volte.analysis.independence import independence
+from volte.analysis.independence import Reductions, independence
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.nodes import Function, Op, Region
@@ -30,15 +30,22 @@ def mark_independent_loops(function: Function, exact: bool) -> Function:
         op = op.replace(regions=list(map(region, op.regions, _facts_within(op, facts))))
         if not isinstance(op, nodes.Loop) or op.independent or op.schedule.obstacle is not None:
             return op
-        verdict = independence(op, facts, exact)
-        if isinstance(verdict, str) and not exact and (other := _accumulating(op)) is not None:
-            second = independence(other, facts, exact)
-            op, verdict = (op, verdict) if isinstance(second, str) else (other, second)
+        op, verdict = judge(op, facts, exact)
         if isinstance(verdict, str):
             return op.replace(schedule=dataclasses.replace(op.schedule, obstacle=verdict))
         return op.replace(schedule=dataclasses.replace(op.schedule, reductions=verdict))
 
     return Function(function.name, region(function.body, Facts()))
+
+
+def judge(loop: nodes.Loop, facts: Facts, exact: bool) -> tuple[nodes.Loop, Reductions | str]:
+    """The loop's independence, and the form of it which has that."""
+    verdict = independence(loop, facts, exact)
+    if isinstance(verdict, str) and not exact and (other := _accumulating(loop)) is not None:
+        second = independence(other, facts, exact)
+        if not isinstance(second, str):
+            return other, second
+    return loop, verdict
 
 
 def _facts_within(op: Op, outside: Facts) -> Sequence[Facts]:

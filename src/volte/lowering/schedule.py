@@ -122,7 +122,9 @@ class _Scheduler:
             elif isinstance(op, nodes.Read | nodes.Update):
                 total += self._access_cost(op, index, varying, lanes)
             else:
-                total += max(own_cost(op), 1) * (lanes if _goes_lane_by_lane(op) else 1)
+                total += max(own_cost(op), 1) * (
+                    lanes if self._vector_bytes < 64 and _goes_lane_by_lane(op) else 1
+                )
         return total
 
     def _access_cost(
@@ -194,7 +196,7 @@ def _goes_lane_by_lane(op: Op) -> bool:
         and any(t.is_float for t in types)
         and any(t.is_integer and t.bits == 64 for t in types)
     )
-    return wide_conversion or op.name in ("quotient", "multiply_overflows")
+    return wide_conversion or op.name == "multiply_overflows"
 
 
 def threading_work(loop: nodes.Loop) -> Index:

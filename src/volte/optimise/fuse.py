@@ -25,6 +25,7 @@ from volte.ir.notes import note
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
+from volte.optimise.check_loops import join_checks
 from volte.optimise.simplify import rebuild
 
 STORING_COST = 5
@@ -43,6 +44,7 @@ def fuse(function: Function) -> Function:
         inlined: set[Op] = set()
         _Survey(function.body, inlined, may_repeat)
         function = rebuild(function, _Inliner(inlined)) if inlined else function
+        function = function if may_repeat else join_checks(function)
     return function
 
 

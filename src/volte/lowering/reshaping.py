@@ -1,0 +1,60 @@
+"""The frame of the passes that replace a loop by other loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from volte.ir import nodes
+from volte.ir.nodes import Function, Op
+from volte.ir.rewriter import Rewriter
+from volte.ir.types import Operand
+from volte.optimise.simplify import rebuild
+
+Carries = Sequence[Operand]
+
+
+class LoopReshaper(Rewriter):
+    """Offers each loop to `reshape` once it has been rebuilt, so that the builder's facts speak of its variables."""
+
+    def __init__(self, exact: bool) -> None:
+        super().__init__()
+        self.exact = exact
+
+    @classmethod
+    def apply(cls, function: Function, exact: bool) -> Function:
+        loops = (op for op in function.body.walk() if isinstance(op, nodes.Loop))
+        return rebuild(function, cls(exact)) if any(map(cls.may_suit, loops)) else function
+
+    @staticmethod
+    def may_suit(loop: nodes.Loop) -> bool:
+        """A quick test, which spares most programs the pass."""
+        raise NotImplementedError
+
+    def reshape(self, loop: nodes.Loop) -> Carries | None:
+        """Emit what takes the loop's place and give its results, or emit nothing and give None."""
+        raise NotImplementedError
+
+    def copier(self) -> Rewriter:
+        return Rewriter(self.builder)
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        ops, before = self.builder.current.ops, len(self.builder.current.ops)
+        results = super().rewrite(op)
+        loop = ops[-1] if len(ops) > before else None
+        if (
+            not isinstance(op, nodes.Loop)
+            or not isinstance(loop, nodes.Loop)
+            or not results
+            or loop.exits_early
+        ):
+            return results
+        if not self.may_suit(loop):
+            return results
+        ops.pop()
+        finals = self.reshape(loop)
+        if finals is None:
+            ops.append(loop)
+            return results
+        renamed = self.copier()
+        renamed.bind(loop.results, finals)
+        return renamed.operands(results)

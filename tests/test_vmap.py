@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from derivative_checks import check_derivatives, check_second_derivatives
+from interpreting import Interpreted
 from support import assert_same, interpreted, leaves, normal, traced
 
 import volte as vt
@@ -231,13 +232,6 @@ def test_derivatives(name):
 
 def test_second_derivatives():
     check_second_derivatives(Interpreted(lambda x: vt.vmap(lambda row: softmax(row) @ x[0])(x)), normal(2, 7))
-
-
-class Interpreted(vt.jit(abs).__class__):
-    """A compiled function whose own calls need no native code."""
-
-    def __call__(self, *args):
-        return interpreted(self._function)(*args)
 
 
 @pytest.mark.parametrize(

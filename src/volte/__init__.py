@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
     from volte.api.inverses import inverse
-    from volte.api.parallel import vmap
+    from volte.api.parallel import reduce, scan, scatter, vmap
     from volte.api.slopes import Monotonicity, monotonicity, slope_bounds
     from volte.library.shifts import shift_right_logical
 
@@ -40,6 +40,9 @@ __all__ = [
     "noinline",
     "prange",
     "profile",
+    "reduce",
+    "scan",
+    "scatter",
     "set_threads",
     "shift_right_logical",
     "slope_bounds",
@@ -60,7 +63,7 @@ _NAMES_BY_MODULE = {
     "volte.api.inspection": ("lower", "profile", "stats"),
     "volte.api.inverses": ("inverse",),
     "volte.library.shifts": ("shift_right_logical",),
-    "volte.api.parallel": ("vmap",),
+    "volte.api.parallel": ("reduce", "scan", "scatter", "vmap"),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),
 }
 

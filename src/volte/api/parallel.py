@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -71,3 +72,42 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         out_axes: where the new axis goes in the results, in the same form. None is for one that is not stacked.
     """
     return _map(f, in_axes, out_axes)
+
+
+class _Operator(Compiled):
+    """The function that it wraps lends a name, a signature and a docstring. `operators/` has one of that name."""
+
+    def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+        from volte.api.operators import combining
+
+        given = context.compute(inspect.signature(self._function).bind, *arguments, **keywords)
+        given.apply_defaults()
+        return getattr(combining, self._name)(context, *given.args)
+
+
+@_Operator
+def reduce(op: Function, neutral: Any, xs: Any) -> Any:
+    """`op(...op(op(neutral, xs[0]), xs[1])..., xs[-1])`, regrouped to run in parallel.
+
+    Args:
+        op: an associative function of two rows. It need not be commutative.
+        neutral: the row that `op` ignores. A number stands for a row, or a tree of rows, that is full of it.
+        xs: an array, or a tree of arrays of one length. A row of a tree is the tree of its arrays' rows.
+    """
+
+
+@_Operator
+def scan(op: Function, neutral: Any, xs: Any) -> Any:
+    """A tree like `xs`, whose row `i` is `reduce(op, neutral, xs[:i + 1])`."""
+
+
+@_Operator
+def scatter(dest: Any, indices: Any, values: Any, op: Function | None = None, neutral: Any = None) -> Any:
+    """A copy of `dest`, an array or a tree of arrays, in which row `indices[i]` is `values[i]`. The last write wins.
+
+    Indices are checked, and count from the end if negative. Values are broadcast, and take the dtype of `dest`.
+
+    Args:
+        op: an associative and commutative function of two rows. Each value is combined with its row instead.
+        neutral: the row that `op` ignores. With it, threads can combine values that go to one row.
+    """

@@ -27,16 +27,25 @@ def element(builder: Builder, value: Operand, point: Sequence[Index]) -> Operand
     return builder.read(value, point) if is_array(value) else value
 
 
-def read_row(builder: Builder, array: Operand, index: Index) -> Operand:
-    if shape := shape_of(array)[1:]:
-        return builder.map(shape, lambda *at: builder.read(array, (index, *at)))
-    return builder.read(array, (index,))
+def read_row(builder: Builder, array: Operand, *place: Index) -> Operand:
+    if shape := shape_of(array)[len(place) :]:
+        return builder.map(shape, lambda *at: builder.read(array, place + at))
+    return builder.read(array, place)
 
 
-def write_row(builder: Builder, array: Operand, index: Index, row: Operand) -> Operand:
-    if shape := shape_of(array)[1:]:
-        return builder.scatter(array, shape, lambda *at: ((index, *at), builder.read(row, at)), unique=True)
-    return builder.update(array, (index,), element(builder, row, ()))
+def read_rows(builder: Builder, arrays: Sequence[Operand], *place: Index) -> list[Operand]:
+    return [read_row(builder, array, *place) for array in arrays]
+
+
+def write_rows(
+    builder: Builder, arrays: Sequence[Operand], rows: Sequence[Operand], *place: Index
+) -> list[Operand]:
+    def write(array: Operand, row: Operand) -> Operand:
+        if shape := shape_of(array)[len(place) :]:
+            return builder.scatter(array, shape, lambda *at: (place + at, builder.read(row, at)), unique=True)
+        return builder.update(array, place, element(builder, row, ()))
+
+    return [write(array, row) for array, row in zip(arrays, rows, strict=True)]
 
 
 def repeated(builder: Builder, count: Index, value: Operand) -> Operand:
@@ -66,7 +75,7 @@ def stacked(builder: Builder, count: Index, body: Callable[[Index], Sequence[Ope
         for row, shape in zip(rows, shapes, strict=True):
             for wanted, found in zip(shape, shape_of(row), strict=True):
                 builder.check(builder.apply("equal", wanted, found), RAGGED, wanted, found)
-        return [write_row(builder, array, index, row) for array, row in zip(current, rows, strict=True)]
+        return write_rows(builder, current, rows, index)
 
     return builder.loop(count, arrays, lane, SEQUENTIAL if has_effect else independent(arrays))
 

@@ -2,5 +2,6 @@
 
 mapping.py    `vmap`
 combining.py  `reduce`, `scan` and `scatter`
+bodies.py     stages the function that an operator calls many times
 trees.py      walks trees of values
 """

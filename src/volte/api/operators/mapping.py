@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from volte.api.operators.trees import Node, entries_of, in_order
+from volte.api.operators.bodies import raise_again, stage_apart
+from volte.api.operators.trees import Node, entries_of, escaped, in_order
 from volte.api.parallel import Axes, axes_of
-from volte.errors import CompileError, Failure
+from volte.errors import CompileError
 from volte.frontend import arrays
-from volte.frontend.context import Context, Raised
-from volte.frontend.staging import Static, Tree, stage
+from volte.frontend.context import Context
+from volte.frontend.staging import Static, Tree
 from volte.frontend.values import (
     Array,
     Container,
-    Marks,
     Method,
     Primitive,
     Rows,
@@ -52,35 +52,22 @@ def evaluate(
     context: Context, mapped: tuple[Value, Axes, Axes], /, *arguments: Value, **keywords: Value
 ) -> Value:
     (function, in_axes, out_axes), builder = mapped, context.builder
-    inputs, location = _Inputs(context), builder.location
+    inputs = _Inputs(context)
     positional = inputs.slicer(arguments, in_axes, "args")
     named = {name: inputs.slicer(value, 0, name) for name, value in keywords.items()}
     if inputs.count is None:
         context.fail(ValueError, "`vmap` needs at least one array to map over, but `in_axes` selects none")
-    failures: list[Failure] = []
 
     def run(parameters: Sequence[Operand]) -> Value:
         index = as_index(parameters[0])
-        # Mapping takes no derivative, so the function is compiled as it would be outside.
-        context.stagings -= 1
-        try:
-            result = context.call(function, *positional(index), **{k: v(index) for k, v in named.items()})
-        except Raised as raised:
-            failures.append(raised.failure)
-            return None
-        finally:
-            context.stagings += 1
-        _refuse_shared_writes(context)
-        return result
+        return context.call(function, *positional(index), **{name: row(index) for name, row in named.items()})
 
-    region, tree = stage(context, (ZERO,), run)
-    builder.location = location
+    region, tree, failure = stage_apart(context, (ZERO,), run, "a function under `vmap`")
     if any(map(establishes_facts, region.ops)):
         # Work that the lanes share can then follow their checks.
         context.require(inputs.count - 1, optional=True)
     results = batch(builder, inputs.count, region, prefers_arrays=context.stagings > 0)
-    for failure in failures:
-        context.fail(failure.error, failure.message.replace("{}", "?"))
+    raise_again(context, failure)
     variance, leaves = Variance(region, has_lanes=True), []
     for staged, result, (axis, path) in zip(
         region.results, results, _result_axes(context, tree, out_axes, "result"), strict=True
@@ -126,7 +113,7 @@ class _Inputs:
         axis %= len(shape)
         self.count = self.count or shape[axis]
         message = (
-            f"the mapped axes differ in length: the first has {{}}, and that of `{_escaped(path)}` has {{}}"
+            f"the mapped axes differ in length: the first has {{}}, and that of `{escaped(path)}` has {{}}"
         )
         arrays.check_equal(context, self.count, shape[axis], message)
         whole, at = _own_copy(context, value), identity(len(shape) - 1)
@@ -138,10 +125,6 @@ class _Inputs:
         return row
 
 
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
 def _own_copy(context: Context, value: Value) -> Value:
     """Values are immutable in the IR, so this costs nothing unless the copy is written."""
     if isinstance(value, Array):
@@ -151,16 +134,6 @@ def _own_copy(context: Context, value: Value) -> Value:
         return Container(value.kind, value.items)
     node = Node.of(context, value)
     return value if node is None else node.but(_own_copy(context, child) for child in node.children)
-
-
-def _refuse_shared_writes(context: Context) -> None:
-    path = context.paths[-1]
-    if any(not isinstance(cell, Marks) and cell not in path.caught_up for cell in path.before):
-        raise CompileError(
-            "a function under `vmap` changes an outer array, container or variable, which all its calls share",
-            "change a copy and return it, or use a `for` loop",
-            context.last_location,
-        )
 
 
 def _mismatch(context: Context, complaint: str, axes: Axes, reason: str) -> NoReturn:
@@ -198,7 +171,7 @@ def _placed(
 ) -> Operand:
     builder = context.builder
     if axis is None and is_batch:
-        message = f"`{_escaped(path)}` is not stacked, but there is no call to take it from"
+        message = f"`{escaped(path)}` is not stacked, but there is no call to take it from"
         context.check(builder.apply("less", ZERO, count), ValueError, message)
         return read_row(builder, value, ZERO)
     if axis is None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from volte.errors import CompileError
 from volte.frontend import iteration
 from volte.frontend.context import Context
-from volte.frontend.values import Container, Rows, Value, python_type, usable
+from volte.frontend.values import Container, Rows, Value, is_number, python_type, usable
 from volte.signature import assemble, child_path
 
 
@@ -42,11 +43,43 @@ class Node:
         return Container(self.kind, dict(zip(self.keys, children, strict=True)))
 
 
-def with_leaves(context: Context, value: Value, change: Callable[[Value], Value]) -> Value:
-    """A new tree like the value, with each leaf changed."""
+def leaves_of(context: Context, value: Value, path: str) -> list[tuple[Value, str]]:
+    """Each with the way that the user would spell it."""
     if (node := Node.of(context, value)) is None:
-        return change(value)
-    return node.but(with_leaves(context, child, change) for child in node.children)
+        return [(value, path)]
+    pairs = zip(node.children, node.paths(path), strict=True)
+    return [leaf for child, inner in pairs for leaf in leaves_of(context, child, inner)]
+
+
+def with_leaves(context: Context, model: Value, leaves: Iterator[Value]) -> Value:
+    """A new tree like the model."""
+    if (node := Node.of(context, model)) is None:
+        return next(leaves)
+    return node.but([with_leaves(context, child, leaves) for child in node.children])
+
+
+def aligned(
+    context: Context, model: Value, value: Value, names: tuple[str, str], spreads: bool
+) -> list[Value]:
+    """What the value has at each leaf of the model. If it `spreads`, one number may stand for a whole subtree."""
+    if (node := Node.of(context, model)) is None:
+        return [value]
+    if (other := Node.of(context, value)) is not None:
+        children = in_order(node.kind, node.keys, entries_of(other))
+    else:
+        children = [value] * len(node.keys) if spreads and is_number(value) else None
+    if children is None:
+        raise CompileError(
+            f"{names[1]} is not a tree like {names[0]}, a {node.kind.__name__} with the keys {list(node.keys)}",
+            "give both the same tuples, lists, dicts and classes",
+        )
+    pairs = zip(node.children, children, strict=True)
+    return [leaf for pair in pairs for leaf in aligned(context, *pair, names, spreads)]
+
+
+def escaped(path: str) -> str:
+    """For the template of a run-time error."""
+    return path.replace("{", "{{").replace("}", "}}")
 
 
 def in_order(kind: type, keys: Sequence[Any], other: tuple[Any, ...] | dict[Any, Any]) -> list[Any] | None:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import programs
 import workloads
 
@@ -67,4 +68,18 @@ def program_tables():
     ]
 
 
-SUITES = {"workloads": workload_tables, "programs": program_tables}
+def product_tables():
+    spellings = {"a@b": lambda a, b: a @ b, "a.T@b": lambda a, b: a.T @ b, "a@b.T": lambda a, b: a @ b.T}
+
+    def matrices(size):
+        return tuple(np.random.default_rng(0).normal(size=(2, size, size)))
+
+    cases = [
+        Case(f"{name}:{size}", "value", function, functools.partial(matrices, size), ("NumPy",))
+        for size in (64, 256, 1024, 2048)
+        for name, function in spellings.items()
+    ]
+    return [Table("Matrix products", cases)]
+
+
+SUITES = {"workloads": workload_tables, "programs": program_tables, "products": product_tables}

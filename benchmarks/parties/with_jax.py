@@ -11,9 +11,18 @@ jax.config.update("jax_enable_x64", True)
 REFUSALS = ()
 
 
-def prepare(case):
+def compile_case(case):
     port = PORTS.get(case.name) or rebound(case.function, np=jnp)
-    compiled = jax.jit(jax.grad(port) if case.kind == "gradient" else port)
+    return jax.jit(jax.grad(port) if case.kind == "gradient" else port)
+
+
+def planned_bytes(case):
+    plan = compile_case(case).lower(*case.make_arguments()).compile().memory_analysis()
+    return plan.temp_size_in_bytes + plan.output_size_in_bytes
+
+
+def prepare(case):
+    compiled = compile_case(case)
 
     def run(*arguments):
         return jax.block_until_ready(compiled(*arguments))

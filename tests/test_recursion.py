@@ -297,3 +297,8 @@ def test_runaway_recursion_on_a_thread_with_a_small_stack(unlimited):
         threading.stack_size(usual)
     thread.join()
     assert errors
+
+
+def test_a_list_that_calls_append_to_is_not_copied_by_each():
+    moves = vt.profile(hanoi, 12)
+    assert moves.result == hanoi(12) and moves.allocations < 100

@@ -96,6 +96,8 @@ class Node:
     type: type
     keys: tuple[Any, ...]
     children: tuple[Pattern, ...]
+    is_ordered: bool = True
+    """False for a dict in which the code only looks keys up, so that one with another order will do."""
 
 
 Leaf = NumberLeaf | ArrayLeaf

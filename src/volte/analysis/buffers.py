@@ -20,6 +20,7 @@ class Buffers:
         body = function.body
         sources = list(filter(is_array, body.parameters))
         leaving: list[Operand] = [*in_memory(body.results)]
+        self._taken_over = {body.parameters[k] for k in function.taken_over}
         for op in body.walk():
             for first, second in _handovers(op):
                 if is_array(first):
@@ -31,6 +32,7 @@ class Buffers:
             elif isinstance(op, nodes.Pop):
                 sources += filter(is_array, op.results)
             elif isinstance(op, nodes.Call):
+                leaving += (op.operands[k] for k in op.callee.function.taken_over)
                 sources += (
                     var for k, var in enumerate(op.results) if is_array(var) and k not in op.callee.in_place
                 )
@@ -54,7 +56,11 @@ class Buffers:
 
     def arguments(self, array: Var) -> list[Var]:
         """Those of the sources that belong to the caller."""
-        return [source for source in self.sources(array) if source.definition is None]
+        return [
+            source
+            for source in self.sources(array)
+            if source.definition is None and source not in self._taken_over
+        ]
 
     def is_confined(self, array: Var) -> bool:
         """Whether a new array's memory ends with the region that made it."""

@@ -8,12 +8,13 @@ caller's memory; any other array that it gives is new, and belongs to the caller
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Sequence
 
 from volte.codegen import memory, polling, scalars
 from volte.codegen.emitter import Emitter
 from volte.codegen.kernel import STACK_FLOOR_SLOT
-from volte.codegen.stacks import type_name
+from volte.codegen.stacks import STACK, type_name
 from volte.codegen.text import CONTEXT, Code, Value, element_name, literal, stored_name, word
 from volte.errors import Failure
 from volte.ir import nodes
@@ -30,15 +31,17 @@ def _slot_types(variables: Sequence[Var]) -> list[str]:
     return [type_name(var.type) for var in variables] + ["i64" for var in variables for _ in var.sizes]
 
 
+def _starts(types: Sequence[str]) -> list[int]:
+    """In words, and then the end. One struct type would be spelled out at every access, in quadratic space."""
+    return [0, *itertools.accumulate(3 if type == STACK else 1 for type in types)]
+
+
 def _fields(code: Code, types: Sequence[str], block: Value) -> list[Value]:
-    record = "{" + ", ".join(types) + "}"
-    return [
-        code.assign("ptr", 1, f"getelementptr {record}, {block}, i32 0, i32 {k}") for k in range(len(types))
-    ]
+    return [code.offset(block, "i64", word(start)) for start in _starts(types)[:-1]]
 
 
 def _reserve(code: Code, types: Sequence[str]) -> Value:
-    return code.reserve("{" + ", ".join(types) + "}")
+    return code.reserve(f"[{_starts(types)[-1]} x i64]")
 
 
 def _store(code: Code, values: Sequence[Value], block: Value) -> None:
@@ -53,6 +56,8 @@ def _load(code: Code, types: Sequence[str], block: Value) -> list[Value]:
 def emit_call(emitter: Emitter, op: nodes.Call) -> None:
     code, callee = emitter.code, op.callee
     arguments, types = emitter.parts(callee.parameters, op.operands), _slot_types(op.results)
+    for k in callee.function.taken_over:
+        arguments[k] = memory.detached(emitter, as_var(op.operands[k]))
     if len(arguments) > MOST_LOOSE_LEAVES:
         block = _reserve(code, _slot_types(callee.parameters))
         _store(code, arguments, block)

@@ -128,8 +128,8 @@ class Context:
         """Whether an enclosing loop will be written out if `NeedsUnrolling` is raised."""
         self.program: Any = None
         """What `outlining` knows of the calls that stay calls."""
-        self.active: dict[Hashable, list[int]] = {}
-        """For each of the user's functions that is being inlined, how many paths were open at each entry."""
+        self.active: dict[Hashable, list[tuple[int, Value]]] = {}
+        """For each of the user's functions that is being inlined, the open paths and the arguments at each entry."""
         self.entering: Hashable = None
         """In a subroutine's context, its function, until that has begun."""
         self.frames: list[Any] = []

@@ -292,7 +292,7 @@ def contains(context: Context, collection: Value, item: Value) -> Value:
     if is_constant((collection, item)):
         return context.compute(operator.contains, collection, item)
     if isinstance(collection, Container) and collection.kind is dict:
-        return context.static(item, "a key") in collection.items
+        return context.static(item, "a key") in collection.lookup
     if isinstance(collection, Array):
         return context.call(bool, context.call(np.any, operate(context, "eq", (collection, item))))
     if function := special_method(context, collection, "__contains__"):
@@ -320,7 +320,7 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         found = context.compute(operator.getitem, content, _static_key(context, key))
         return found if isinstance(value, tuple) else Container(list, found)
     if isinstance(value, Container) and value.kind is dict:
-        return context.compute(operator.getitem, value.items, _static_key(context, key))
+        return context.compute(operator.getitem, value.lookup, _static_key(context, key))
     if is_number(value) and not is_weak(value):
         return indexing.get_item(context, arrays.as_array(context, value), key)
     if (function := registry.METHODS.get((python_type(value), "__getitem__"))) and not (

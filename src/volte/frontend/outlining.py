@@ -17,13 +17,15 @@ from volte.frontend import forms, merging, subroutines
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure
 from volte.frontend.lists import are_alike
-from volte.frontend.values import Container, Method, NeedsUnrolling, Value, is_static
+from volte.frontend.values import Array, Container, Method, NeedsUnrolling, Value, is_static
 from volte.ir.builder import Scope
 from volte.ir.nodes import Region
 from volte.ir.values import now
 
 MOST_UNROLLED_CALLS = 32
 """Of one recursion whose end is known when compiling."""
+MOST_STRUCTURAL_CALLS = 2048
+"""Of one that walks down a tree."""
 DEEPEST_UNROLLING = 6
 """Levels under run-time conditions, of a recursion that cannot be a subroutine."""
 LEAST_LARGE_OPS = 200
@@ -64,22 +66,23 @@ def call(
     inline: Callable[[], Value],
 ) -> Value:
     program, identity = context.program, _identity(function)
+    given = (*arguments, *keywords.values())
     if context.entering == identity:
         context.entering = None
     elif program.variants.open_for(identity):
         return call_apart(context, function, arguments, keywords)
-    elif _should_stay(context, identity):
+    elif _should_stay(context, identity, given):
         try:
             return call_apart(context, function, arguments, keywords)
         except CompileError as error:
             # What cannot cross a call may still be fine inlined. If not, the error comes up again.
             program.refused[identity] = error
     levels = context.active.setdefault(identity, [])
-    if identity in program.refused and len(set(levels)) > DEEPEST_UNROLLING:
+    if identity in program.refused and len({paths for paths, _ in levels}) > DEEPEST_UNROLLING:
         raise _Bottomless(identity)
     program.unrolled[identity] = program.unrolled[identity] + 1 if levels else 0
     scope, first, start = context.builder.current, len(context.builder.current.ops), now()
-    levels.append(len(context.paths))
+    levels.append((len(context.paths), given))
     try:
         result = inline()
     except _Bottomless as failure:
@@ -99,13 +102,28 @@ def _identity(function: Value) -> Hashable:
     return function.definition if isinstance(function, Closure) else id(function)
 
 
-def _should_stay(context: Context, identity: Hashable) -> bool:
-    program = context.program
+def _should_stay(context: Context, identity: Hashable, given: tuple[Value, ...]) -> bool:
+    program: Program = context.program
     if identity in program.refused:
         return False
     if levels := context.active.get(identity):
-        return len(context.paths) > levels[-1] or program.unrolled[identity] >= MOST_UNROLLED_CALLS
+        paths, outer = levels[-1]
+        if _structure(given, set()) < _structure(outer, set()):
+            return program.unrolled[identity] >= MOST_STRUCTURAL_CALLS
+        return len(context.paths) > paths or program.unrolled[identity] >= MOST_UNROLLED_CALLS
     return identity in program.large and _costs_little(context, program.large[identity])
+
+
+def _structure(value: Value, seen: set[Container]) -> int:
+    """How many nodes and axes there are in it. A recursion in which that falls ends while compiling."""
+    if isinstance(value, Container) and value not in seen:
+        seen.add(value)
+        value = value.content
+    if isinstance(value, tuple | dict):
+        return 1 + sum(
+            _structure(child, seen) for child in (value.values() if isinstance(value, dict) else value)
+        )
+    return 1 + len(value.shape) if isinstance(value, Array) else 1
 
 
 def _costs_little(context: Context, callee_has_loops: bool) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from volte.frontend.context import Context
 from volte.frontend.values import (
     AXES,
     Array,
+    CallersDict,
     Container,
     Number,
     Root,
@@ -51,6 +53,7 @@ class Parameters:
         self.roots: dict[Root, Var] = {}
         """The caller's memory, and its contents on entry."""
         self._captured: dict[tuple[int, str], Value] = {}
+        self._dicts: dict[int, CallersDict] = {}
         self._shared: dict[int, Root] = {}
 
     def add(self, value: Any, path: str, static: bool = False) -> tuple[Pattern, Value]:
@@ -69,6 +72,15 @@ class Parameters:
             pattern, self._captured[key] = self.add(source.read(), path)
             self.captures.append(Capture(source, pattern))
         return self._captured[key]
+
+    def loosened(self, pattern: Pattern) -> Pattern:
+        """Once all is evaluated: the pattern without the order of the dicts in which keys were only looked up."""
+        if not isinstance(pattern, Node) or not self._dicts:
+            return pattern
+        is_ordered = id(pattern) not in self._dicts or self._dicts[id(pattern)].shows_order
+        return dataclasses.replace(
+            pattern, children=tuple(map(self.loosened, pattern.children)), is_ordered=is_ordered
+        )
 
     def _variable(self, pattern: Pattern) -> Var | None:
         match pattern:
@@ -108,10 +120,12 @@ class Parameters:
             return from_parts([parts_of(child)[0] for child in children], pattern.type is complex)
         if issubclass(pattern.type, tuple):
             return assemble(pattern.type, pattern.keys, *children)
-        container = Container(
+        container = (CallersDict if pattern.type is dict else Container)(
             pattern.type,
             tuple(children) if pattern.type is list else dict(zip(pattern.keys, children, strict=True)),
         )
+        if isinstance(container, CallersDict):
+            self._dicts[id(pattern)] = container
         container.predate()
         container.seal.content = frozenset(["it belongs to the caller"])
         return container

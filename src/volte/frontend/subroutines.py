@@ -27,6 +27,7 @@ from volte.frontend.values import (
     NeedsUnrolling,
     Poison,
     Root,
+    Rows,
     Stale,
     Value,
     is_static,
@@ -238,7 +239,7 @@ class _Site:
             if is_recursive and variant.interface == guess and not inner.guards:
                 break
             if not is_recursive and not inner.is_misled:
-                variant.subroutine = inner.declared(variant.interface, any(op.can_fail for op in body.ops))
+                variant.subroutine = inner.declared(variant.interface, any(map(_can_fail, body.ops)))
                 break
             if is_recursive and may_guard and inner.guards:
                 variant.interface = _Interface(variant.interface.captures)
@@ -255,6 +256,11 @@ class _Site:
 def is_as_given(context: Context, cell: Cell) -> bool:
     """Whether it came into the subroutine that is being evaluated, and has not been changed."""
     return isinstance(context, _Inner) and context.initial.get(cell, MISSING) is cell.content
+
+
+def _can_fail(op: Op) -> bool:
+    """A subroutine's guards cannot, since its callers prove them."""
+    return op.can_fail and not (isinstance(op, nodes.Check) and op.is_guard)
 
 
 def _establish(context: Context, name: str, left: Index, right: Index) -> bool:
@@ -353,8 +359,13 @@ class _Inner(Context):
         results = Unpacker(self, self._unpacker).declare(
             interface.outcome.leaves if interface.outcome else ()
         )
+        # A list that is changed grows in its own memory, where a copy for each call would take quadratic time.
+        lists = (self.initial[self._unpacker.cells[number]] for number in interface.changed)
+        stores = (store for rows in lists if isinstance(rows, Rows) for store in rows.stores)
         signature = tuple(self._parameters), tuple(results), dict(interface.in_place)
-        return Subroutine(self._callee.name, *signature, interface.has_effect, can_fail, is_nested=True)
+        return Subroutine(
+            self._callee.name, *signature, interface.has_effect, can_fail, frozenset(stores), is_nested=True
+        )
 
     def evaluate(
         self, function: Value, arguments: Sequence[Value], keywords: dict[str, Value]

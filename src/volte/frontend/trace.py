@@ -104,6 +104,6 @@ def _trace(
         and (leaf.root in written or {leaf.root, leaf.root.lag} & context.undone)
         and leaf.writable
     )
-    patterns = tuple(pattern for pattern, _ in given)
+    patterns = tuple(parameters.loosened(pattern) for pattern, _ in given)
     layout = Layout(patterns, tuple(parameters.captures), leaves, tuple(results.leaves), results.recipe)
     return Traced(function, layout, context.exact_anywhere)

@@ -226,6 +226,34 @@ class Container(Memory):
     def items(self) -> Any:
         return usable(self.content)
 
+    @property
+    def lookup(self) -> Any:
+        """The items of a dict, for a use that cannot tell their order."""
+        return self.items
+
+
+class CallersDict(Container):
+    """One that notes whether the code may depend on the order of its keys."""
+
+    __slots__ = ("_entries", "shows_order")
+
+    def __init__(self, kind: type, content: Any) -> None:
+        super().__init__(kind, content)
+        self.shows_order = False
+
+    @property
+    def content(self) -> Any:
+        self.shows_order = True
+        return self._entries
+
+    @content.setter
+    def content(self, entries: Any) -> None:
+        self._entries = entries
+
+    @property
+    def lookup(self) -> Any:
+        return usable(self._entries)
+
 
 @dataclass(frozen=True, slots=True)
 class Range:

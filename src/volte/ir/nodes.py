@@ -64,6 +64,8 @@ class Function:
     body: Region
     given: tuple[int, ...] = ()
     """For a subroutine, the positions of the parameters whose memory it may write or use up."""
+    taken_over: tuple[int, ...] = ()
+    """Those of them that are `consumed` arrays."""
 
 
 @dataclass(eq=False)
@@ -78,6 +80,8 @@ class Subroutine:
     """For each result that is an array parameter after the writes to it, the position of that parameter."""
     has_effect: bool
     can_fail: bool
+    consumed: frozenset[Var] = frozenset()
+    """The array parameters whose memory becomes its own, to grow or to release."""
     is_nested: bool = False
     """Whether the body and the calls still hold the leaves in records."""
     body: Region = field(init=False, repr=False)
@@ -92,7 +96,8 @@ class Subroutine:
     @property
     def function(self) -> Function:
         stacks = (k for k, var in enumerate(self.parameters) if isinstance(var.type, StackType))
-        return Function(self.name, self.body, (*self.in_place.values(), *stacks))
+        consumed = tuple(k for k, var in enumerate(self.parameters) if var in self.consumed)
+        return Function(self.name, self.body, (*self.in_place.values(), *stacks, *consumed), consumed)
 
 
 class Op:

@@ -66,6 +66,8 @@ def _match(pattern: Pattern, value: Any, path: str, written: frozenset[int], fou
         return pattern.accepts(value)
     if isinstance(pattern, Node):
         inner = entries(value) if type(value) is pattern.type else None
+        if inner and not pattern.is_ordered and value.keys() == set(pattern.keys):
+            inner = pattern.keys, [value[key] for key in pattern.keys]
         if inner is None or not Fixed(pattern.keys).accepts(inner[0]):
             return False
         paths = (child_path(path, pattern.type, key) for key in pattern.keys)

@@ -106,9 +106,14 @@ class _Writer:
         self.counters = {}
         """For each loop variable, a length that it is less than."""
         self.ragged = []
-        """The lists and the arrays whose lengths change."""
+        """The lists, the arrays whose lengths change, and the floats that may be None."""
         self.depth = self.loops = self.names = 0
-        self.may_raise = not smooth and helpers is None and rng.random() < 0.3
+        # One class of error at most, since of two errors either may be raised.
+        self.error = (
+            None
+            if smooth or helpers is not None
+            else self.pick(IndexError, AssertionError, KeyError, *[None] * 7)
+        )
         self.result = ""
         # Each program dwells on a few kinds of statement, since faults hide where one kind meets itself.
         self.weights = {kind: weight * self.pick(0.1, 1, 4) for kind, weight in STATEMENTS.items()}
@@ -150,12 +155,6 @@ class _Writer:
                 pass
         raise Unsuitable
 
-    def takes_the_error(self):
-        """A program has one deliberate error at most, since of two either may be raised."""
-        takes = self.may_raise and self.chance(0.15)
-        self.may_raise &= not takes
-        return takes
-
     # Expressions
 
     def converted(self, source, model):
@@ -188,7 +187,7 @@ class _Writer:
 
     def index(self, size):
         counters = [name for name, limit in self.counters.items() if limit <= size]
-        if self.takes_the_error():
+        if self.error is IndexError and self.chance(0.2):
             return f"{self.integer()} * 2"
         if counters and self.chance(0.7):
             counter = self.rng.choice(counters)
@@ -257,6 +256,11 @@ class _Writer:
         return self.attempt(write, 4)
 
     def leaf(self, shape):
+        if self.ragged and self.chance(0.2):
+            name = self.rng.choice(self.ragged)
+            if self.examples[name] is None:
+                return f"(x if {name} is None else {name})"
+            return f"({name}[{self.integer()} % len({name})] * 1)"
         if shape or self.chance(0.5):
             return self.view(shape)
         if self.chance(0.25):
@@ -451,10 +455,15 @@ class _Writer:
         if not self.ragged:
             raise Unsuitable
         name = self.rng.choice(self.ragged)
+        if self.examples[name] is None:
+            return [f"{name} = {'None' if self.chance(0.2) else self.like(0.5)}"]
         item = self.like(self.examples[name][0])
+        item = f"({item}).copy()" if np.ndim(self.examples[name][0]) else item
         if isinstance(self.examples[name], list):
             forms = ["{0}.append({1})"] * 3 + [
                 "{0}[{2} % len({0})] = {1}",
+                "{0} = {0}[{2} % len({0}):] + [{1}]",
+                "{0} = [item * 2 for item in reversed({0})]",
                 "{0}.append({0}.pop() + {0}[0] if len({0}) > 1 else {1})",
             ]
         else:
@@ -481,10 +490,10 @@ class _Writer:
         return [f"{result} = {name}({', '.join(given.values())})"]
 
     def jump(self):
-        if self.takes_the_error():
-            return self.pick(
-                [f"assert {self.condition()}"], [f"if {self.condition()}:", "    raise KeyError(f'{n}')"]
-            )
+        if self.error is AssertionError and self.chance(0.7):
+            return [f"assert {self.condition()}"]
+        if self.error is KeyError and self.chance(0.7):
+            return [f"if {self.condition()}:", "    raise KeyError(f'{n}')"]
         action = self.pick(f"return {self.result}", *["break", "continue"] * 2 * bool(self.loops))
         return [f"if {self.condition()}:", f"    {action}"]
 
@@ -538,7 +547,9 @@ class _Writer:
         if is_main:
             lines += self.definition("x * 2") + self.definition("1")
         if is_main and self.weights["growth"] > 3:
-            lines += self.definition(self.pick("[d[0]]", "[n]", "d * 2"))
+            lines += self.definition(
+                self.pick("[d[0]]", "[n]", "[d * 2]", "d * 2", *["None"] * (not self.smooth))
+            )
             self.ragged.append(list(self.examples)[-1])
         if not is_main:
             self.result = self.pick("p", "q", "x")

@@ -86,7 +86,7 @@ def judge(seed, natively=False, **options):
     except vt.CompileError:
         return REFUSED, program
     except Exception:
-        return traceback.format_exc(), program
+        return traceback.format_exc(-4), program
     if (difference := _difference(got, want, tolerance)) is None:
         return RAISES_ALIKE if isinstance(want, type) else AGREES, program
     return ILL_CONDITIONED if _is_ill_conditioned(program, want, tolerance) else difference, program

@@ -16,6 +16,11 @@ def test_compiled_programs_agree_with_cpython(first, count, natively):
     assert verdicts.count(AGREES) >= 0.8 * count
 
 
+@pytest.mark.parametrize(("seed", "statements"), [(10427, 6), (20161, 12), (20287, 12), (20368, 12)])
+def test_programs_that_merge_lists_and_aliases_in_nested_loops(seed, statements):
+    assert judge(seed, statements=statements)[0] == AGREES
+
+
 def test_smooth_programs_give_one_float_and_repeat():
     for seed in range(20):
         program = generate(seed, smooth=True)

@@ -413,6 +413,16 @@ class Context:
             self.guard(_OPPOSITES[op.name], *reversed(op.operands))
         return truth
 
+    def narrowed(self, value: Value) -> Value:
+        """Without the options that the path taken rules out."""
+        if not isinstance(value, Either) or len(value.options) == 1:
+            return value
+        pairs = zip(value.flags, value.options, strict=True)
+        possible = [pair for pair in pairs if self.builder.facts.truth(pair[0]) is not False]
+        if len(possible) in (0, len(value.options)):
+            return value
+        return possible[0][1] if len(possible) == 1 else Either(*zip(*possible, strict=True))
+
     def static(self, value: Value, role: str) -> Value:
         """The value as a Python object, for a role in which it decides types."""
         if isinstance(value, tuple):

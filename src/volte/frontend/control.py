@@ -145,6 +145,8 @@ def _merge(
     sides = []
     for path in paths:
         with context.following(path):
+            for cell in cells if context.unites else ():
+                context.set(cell, context.narrowed(cell.content))
             sides.append([outside(content_form(cell), start) for cell in cells])
     forms = [join(first, second, context) for first, second in zip(*sides, strict=True)]
     extractions, marking = [Extraction(context, start) for _ in paths], _Marking()
@@ -356,12 +358,13 @@ class _Loop:
     def _settle(self, path: Path) -> list[Operand] | None:
         """At the end of the body: the next carries, or None if the guess had to be widened."""
         context, before = self.context, self._guess()
-        for cell, initial in list(path.before.items()):
+        entries = self._forms_on_entry(path)
+        for cell in list(path.before):
             if isinstance(cell, Memory) and isinstance(cell.content, Stale):
                 self.stale.setdefault(cell, cell.content)
                 self.forms.pop(cell, None)
             elif not isinstance(cell, Root | Marks) and cell not in self.dead:
-                self._widen(cell, initial)
+                self._widen(cell, self.forms.get(cell) or entries[cell])
         bounds = {cell: self._lower_bound(cell, least) for cell, least in self.least.items()}
         self.least = {cell: least for cell, least in bounds.items() if least is not None}
         extraction = self._extract()
@@ -376,10 +379,23 @@ class _Loop:
         marks = {cell: members for cell, members in self.marking.members.items() if members}
         return dict(self.forms), self.links, len(self.stale), marks, len(self.marking.handed_over), self.least
 
-    def _widen(self, cell: Cell, initial: Value) -> None:
-        if (form := self.forms.get(cell)) is None:
-            final, cell.content = cell.content, initial
-            form, cell.content = outside(content_form(cell), self.start), final
+    def _forms_on_entry(self, path: Path) -> dict[Cell, Form]:
+        """Of the cells that the guess has left out. The containers in them are seen as they were then, too."""
+        final = {cell: cell.content for cell in path.before if not isinstance(cell, Root)}
+        for cell in final:
+            cell.content = path.before[cell]
+        try:
+            missed = (
+                cell
+                for cell in final
+                if not (cell in self.forms or cell in self.dead or isinstance(cell, Marks))
+            )
+            return {cell: outside(content_form(cell), self.start) for cell in missed}
+        finally:
+            for cell, content in final.items():
+                cell.content = content
+
+    def _widen(self, cell: Cell, form: Form) -> None:
         joined = join(form, outside(content_form(cell), self.start), self.context)
         if joined == form and (cell in self.forms or not any(merging.parameters(form))):
             return

@@ -67,8 +67,8 @@ class Frame:
             if value is UNBOUND:
                 context.fail(UnboundLocalError, message)
             context.check(value.bound, UnboundLocalError, message)
-            return value.value
-        return value
+            value = value.value
+        return context.narrowed(value) if context.unites else value
 
     def _load_outer(self, name: str) -> Value:
         function = self.function

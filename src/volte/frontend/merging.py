@@ -88,6 +88,10 @@ class Link(NamedTuple):
         return [Var(BOOL), *(Var(INT64) for _ in range(self.window if isinstance(self.window, int) else 0))]
 
 
+_Links = dict[Link, list[list[Operand]] | None]
+"""For each link, its operands for each way in which it may hold; or None if it is inexact."""
+
+
 class Extraction:
     """The operands that one path passes on. It is filled in on that path."""
 
@@ -145,9 +149,8 @@ class Extraction:
         self.sources.append(source)
         self._aliases.append(self._context.aliases(_memory(source)) if source else {})
 
-    def links(self) -> dict[Link, list[Operand] | None]:
-        """The operands of each link on this path, or None if it is inexact."""
-        links: dict[Link, list[Operand] | None] = {}
+    def links(self) -> _Links:
+        links: _Links = {}
         for position, source in enumerate(self.sources):
             if source is None:
                 continue
@@ -167,14 +170,12 @@ class Extraction:
                     self._add_link(links, Link(position, key), overlap)
         return links
 
-    def _add_link(
-        self, links: dict[Link, list[Operand] | None], link: Link, overlap: _Overlap | None
-    ) -> None:
+    def _add_link(self, links: _Links, link: Link, overlap: _Overlap | None) -> None:
         if overlap is None:
             links[link] = None
             return
         condition, view, is_composed = overlap
-        builder, operands = self._context.builder, [condition]
+        operands = [condition]
         # Windows of windows would be new in each attempt at a loop, so their steps always travel.
         if (
             view
@@ -187,17 +188,18 @@ class Extraction:
         elif view:
             links[link] = None
             return
-        if earlier := links.get(link):
-            operands = [
-                builder.select(condition, *pair) for pair in zip([TRUE, *operands[1:]], earlier, strict=True)
-            ]
-        if links.get(link, ()) is not None:
-            links[link] = operands
+        if (ways := links.setdefault(link, [])) is not None:
+            ways.append(operands)
 
     def add_links(self, exact: dict[Link, bool]) -> None:
-        own = self.links()
+        builder, own = self._context.builder, self.links()
         for link in (link for link, is_exact in exact.items() if is_exact):
-            self.operands += own.get(link) or [constant(0, element_of(var)) for var in link.parameters()]
+            operands, *others = own.get(link) or [[constant(0, element_of(var)) for var in link.parameters()]]
+            for condition, *steps in others:
+                operands = [
+                    builder.select(condition, *pair) for pair in zip([TRUE, *steps], operands, strict=True)
+                ]
+            self.operands += operands
 
     def hand_over(self, root: Root, links: dict[Link, bool]) -> tuple[frozenset[Root], bool]:
         """For an older root that lags: whom it will lag behind beyond this path, and whether behind the new roots.

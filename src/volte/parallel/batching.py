@@ -31,8 +31,11 @@ def batch(
     With `prefers_arrays`, the batch is distributed wherever that is possible.
     """
     variance = Variance(region, builder.facts.nonnegative(count - 1))
-    if can_distribute(region, variance) and (
-        prefers_arrays or _gains_by_distribution(region, variance, builder.facts)
+    ops = list(_varying_ops(region, variance))
+    if (
+        any(is_array(var) for op in ops for var in op.results)
+        and can_distribute(region, variance)
+        and (prefers_arrays or _gains_by_distribution(region, ops, variance, builder.facts))
     ):
         builder.note(builder.location, "`vmap` gives each operation a batch axis")
         results = distribute(builder, count, region, variance)
@@ -49,7 +52,7 @@ def _varying_ops(region: Region, variance: Variance) -> Iterator[Op]:
                 yield from _varying_ops(inner, variance)
 
 
-def _gains_by_distribution(region: Region, variance: Variance, facts: Facts) -> bool:
+def _gains_by_distribution(region: Region, ops: Sequence[Op], variance: Variance, facts: Facts) -> bool:
     def rank(value: Operand) -> int:
         return sum(facts.resolve(size).interval[1] > LONGEST_AXIS for size in shape_of(value))
 
@@ -60,17 +63,17 @@ def _gains_by_distribution(region: Region, variance: Variance, facts: Facts) -> 
             for read in reads
         )
 
-    index, ops = region.parameters[0], list(_varying_ops(region, variance))
     if any(map(multiplies_shared_matrix, ops)):
         return True
     if any(isinstance(op, nodes.Loop) for op in ops):
         return False
-    arrays = [var for op in ops for var in op.results if rank(var)]
+    inputs = [op for op in ops if region.parameters[0] in op.uses]
+    made = [var for op in ops if op not in inputs for var in op.results if is_array(var)]
+    if made and not any(map(rank, made)):
+        return False
     # An intermediate with more axes than all that comes in or goes out could dwarf them, if a batch of it were stored.
-    ends = [*region.results, *(var for op in ops if index in op.uses for var in op.results)]
-    highest = max((1, *map(rank, ends)))
-    large = [var for var in arrays if rank(var) > highest]
-    return bool(arrays) and all(sum(var in op.uses for op in ops) < 2 for var in large)
+    highest = max((1, *map(rank, region.results), *(rank(var) for op in inputs for var in op.results)))
+    return all(sum(var in op.uses for op in ops) < 2 for var in made if rank(var) > highest)
 
 
 def _lane_by_lane(

@@ -112,7 +112,7 @@ class _Marking:
     def add(self, context: Context, path: Path, extraction: Extraction, links: dict[Link, bool]) -> None:
         found = {cell: cell.content for cell in path.before if isinstance(cell, Marks)}
         for root in context.lagging:
-            if root.born < path.start and not isinstance(root.content, Poison):
+            if root.born < extraction.start and not isinstance(root.content, Poison):
                 found[root.lag], is_handed_over = extraction.hand_over(root, links)
                 self.handed_over.update(dict.fromkeys([root] * is_handed_over))
             else:

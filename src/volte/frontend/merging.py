@@ -97,7 +97,8 @@ class Extraction:
 
     def __init__(self, context: Context, start: int) -> None:
         self._context = context
-        self._start = start
+        self.start = start
+        """When the paths parted."""
         self.operands: list[Operand] = []
         self.sources: list[Array | Container | None] = []
         """What each new root or container is on this path."""
@@ -158,7 +159,7 @@ class Extraction:
             others: list[tuple[Memory | int, Array | Container]] = [
                 (memory, Array.of(memory) if isinstance(memory, Root) else memory)  # type: ignore[misc]
                 for memory in related
-                if memory.born < self._start
+                if memory.born < self.start
             ]
             others += [
                 (k, other)
@@ -180,7 +181,7 @@ class Extraction:
         if (
             view
             and not is_composed
-            and all(is_older(index, self._start) for index in view.shape + view.place)
+            and all(is_older(index, self.start) for index in view.shape + view.place)
         ):
             link = link._replace(window=Window(view.shape, view.place))
         elif view and (steps := steps_of(view)) is not None:
@@ -209,7 +210,7 @@ class Extraction:
         ahead, own = root.lag.content, [link for link in links if link.other is root]
         sources = [self.sources[link.position] for link in own] if all(links[link] for link in own) else []
         carried = {source.root for source in sources if isinstance(source, Array) and source.whole} & ahead
-        self._context.catch_up(root, frozenset(new for new in ahead - carried if new.born >= self._start))
+        self._context.catch_up(root, frozenset(new for new in ahead - carried if new.born >= self.start))
         return root.lag.content - carried, bool(carried)
 
 

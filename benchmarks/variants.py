@@ -6,8 +6,9 @@ python benchmarks/variants.py [spelling] [checks] [analysis] [threads] [length] 
 import argparse
 import contextlib
 import os
+import runpy
 import statistics
-import time
+import tempfile
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,7 @@ import programs
 import workloads
 from checking import check
 from suites import Case
-from timing import Runner
+from timing import Runner, timed_call
 
 import volte as vt
 from volte import pipeline
@@ -131,29 +132,27 @@ def threads():
         ratio(name, *(Runner(on(count, vt.jit(f)), make(True)) for count in (1, 2)))
 
 
+LONG_PROGRAMS = {
+    "scalars": (
+        "def f(x):\n total = 0.0\n for v in x:\n{}  total += v\n return total\n",
+        "  v = np.sin(v) * {k} + total if v > {k} else v * v - {k}\n",
+    ),
+    "arrays": ("def f(x):\n{} return x\n", " x[1:] += {k} * x[:-1] / np.sum(x * x)\n"),
+}
+
+
 def length():
-    """Compiling a program of 400 statements, over one of 40"""
+    """Compiling a program of 200 statements, over one of 20"""
 
-    def scalars(x, statements):
-        total = 0.0
-        for value in x:
-            for k in statements:
-                value = np.sin(value) * k + total if value > k else value * value - k
-            total += value
-        return total
+    def seconds(frame, statement, count):
+        with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+            body = "".join(statement.format(k=k / 1000) for k in range(1, count + 1))
+            print("import numpy as np\n" + frame.format(body), file=file, flush=True)
+            return timed_call(vt.jit(runpy.run_path(file.name)["f"]), (np.ones(9),))[1]
 
-    def arrays(x, statements):
-        for k in statements:
-            x[1:] += k * x[:-1] / np.sum(x * x)
-
-    def seconds(f, count):
-        start = time.perf_counter()
-        vt.jit(f, static=1)(np.ones(9), tuple(0.001 * k for k in range(1, count + 1)))
-        return time.perf_counter() - start
-
-    for f in (scalars, arrays):
-        long, short = seconds(f, 400), min(seconds(f, 40) for _ in range(3))
-        print(f"{f.__name__:<26}{long:10.2f} s{short:10.2f} s{long / short:8.2f}x", flush=True)
+    for name, parts in LONG_PROGRAMS.items():
+        short, long = min(seconds(*parts, 20) for _ in range(3)), seconds(*parts, 200)
+        print(f"{name:<26}{long:10.2f} s{short:10.2f} s{long / short:8.2f}x", flush=True)
 
 
 def memory():

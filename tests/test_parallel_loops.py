@@ -129,3 +129,35 @@ def test_an_error_in_a_thread_reaches_the_caller():
     at[400_000] = -(10**7)
     with pytest.raises(IndexError, match="-10000000"):
         vt.jit(lambda x, at: np.exp(x[at]))(normal(500_000), at)
+
+
+def red_black(a):
+    for colour in range(2):
+        for i in range(1, len(a) - 1):
+            for j in range(1 + (i + colour) % 2, a.shape[1] - 1, 2):
+                a[i, j] = 0.25 * (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1])
+
+
+def with_scratch(a):
+    row = np.empty(a.shape[1])
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            row[j] = np.exp(a[i, j])
+        for j in range(a.shape[1]):
+            a[i, j] = row[j] / (row[0] + row[-1])
+
+
+def lowest(a):
+    best = np.inf
+    for row in a:
+        for value in row:
+            if value < best:
+                best = value
+    return best
+
+
+@pytest.mark.parametrize("f", [red_black, with_scratch, lowest])
+def test_rows_that_only_look_dependent_are_threaded(f):
+    assert next(loop for loop in final_loops(f, normal(9, 8)) if loop.count.terms).schedule.threaded
+    agrees_both_ways(f, normal(9, 8))
+    agrees(f, normal(400, 301))

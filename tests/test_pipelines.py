@@ -86,3 +86,21 @@ def test_a_stage_does_not_wait_past_a_write_to_what_it_reads():
         a[2:-2, 2:-2] += box3(rough)
 
     agrees(f, normal(80, 90))
+
+
+def test_stages_written_as_loops_slide_too():
+    def f(a):
+        n, m = a.shape
+        across, out = np.zeros((n, m)), np.zeros((n, m))
+        for i in range(n):
+            for j in range(1, m - 1):
+                across[i, j] = np.sin(a[i, j - 1] + a[i, j] + a[i, j + 1])
+        for i in range(1, n - 1):
+            for j in range(m):
+                out[i, j] = across[i - 1, j] + across[i, j] + across[i + 1, j]
+        return out
+
+    a = normal(300, 400)
+    assert vt.profile(f, a).peak_bytes < 1.2 * a.nbytes
+    for shape in [(300, 400), (1, 7), (7, 1), (5, 5)]:
+        agrees(f, normal(*shape))

@@ -149,7 +149,7 @@ def _differ(first: Sequence[Index], second: Sequence[Index], shape: Shape, facts
     # Where the first indices are equal, that may be what tells the others apart.
     same_row = facts.child()
     same_row.assume_equal(first[0], second[0])
-    return any(same_row.differ(a, b) for a, b in pairs[1:-1])
+    return any(_never_divides(same_row.resolve(a - b)) or same_row.differ(a, b) for a, b in pairs[1:-1])
 
 
 def _never_divides(difference: Index) -> bool:

@@ -13,7 +13,7 @@ from volte.analysis.accesses import has_loops
 from volte.api.compiled import compiled, compiling
 from volte.ir import nodes
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.notes import Note, listening
+from volte.ir.notes import FUSED, Note, listening
 from volte.ir.programs import subroutines
 from volte.runtime import host_target
 
@@ -33,7 +33,10 @@ class Explanation:
         self._sections: list[Section] = [
             (
                 f"{function} in {file}",
-                [(line, linecache.getline(file, line).strip(), list(lines[line])) for line in sorted(lines)],
+                [
+                    (line, linecache.getline(file, line).strip(), _reconciled(list(lines[line])))
+                    for line in sorted(lines)
+                ],
             )
             for (file, function), lines in sorted(said.items(), key=lambda item: (item[0][0], min(item[1])))
         ]
@@ -64,6 +67,12 @@ class Explanation:
                     + "</tr>"
                 )
         return "<table>\n" + "\n".join(rows) + "\n</table>" if rows else f"<p>{self}</p>"
+
+
+def _reconciled(remarks: list[str]) -> list[str]:
+    if FUSED in remarks and any("is stored" in remark for remark in remarks):
+        return [*(remark for remark in remarks if remark != FUSED), "the other intermediates are fused"]
+    return remarks
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -113,7 +122,10 @@ def _of_loop(loop: nodes.Loop, within: tuple[nodes.Loop, ...]) -> Iterator[str]:
             ", with inner loops inside the vectors" if has_loops(loop.body) else ""
         )
     elif schedule.obstacle:
-        yield f"runs in order, because {schedule.obstacle}"
+        shares_line = any(
+            op.location == loop.location for op in loop.body.walk() if isinstance(op, nodes.Loop)
+        )
+        yield f"{'its outermost loop ' * shares_line}runs in order, because {schedule.obstacle}"
     elif loop.independent and not schedule.is_border and all(outer.schedule.lanes == 1 for outer in within):
         inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
         if all(op.schedule.lanes == 1 for op in inner):

@@ -178,11 +178,7 @@ class Extraction:
         condition, view, is_composed = overlap
         operands = [condition]
         # Windows of windows would be new in each attempt at a loop, so their steps always travel.
-        if (
-            view
-            and not is_composed
-            and all(is_older(index, self.start) for index in view.shape + view.place)
-        ):
+        if view and not is_composed and all(is_older(index, self.start) for index in view.shape + view.place):
             link = link._replace(window=Window(view.shape, view.place))
         elif view and (steps := steps_of(view)) is not None:
             link, operands = link._replace(window=len(steps)), [condition, *steps]

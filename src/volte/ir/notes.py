@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from volte.errors import Location
 
 Note = tuple[Location, str]
+FUSED = "fused into its readers, with no temporary"
 
 _listening: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
 

@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from volte.analysis.accesses import guard_facts
+from volte.analysis.accesses import guard_facts, in_memory
 from volte.ir import nodes
 from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum, product, unravel
 from volte.ir.nodes import IN_ORDER, Function, Op
@@ -49,12 +49,21 @@ class _Strips(Lowering):
         self._pipelines: dict[Op, Pipeline] = {pipeline.sink: pipeline for pipeline in pipelines}
         self._stages: set[Op] = {stage.op for pipeline in pipelines for stage in pipeline.stages}
         super().__init__(function, exact, moved=self._stages | self._pipelines.keys())
+        regions = (function.body, *(region for op in function.body.walk() for region in op.regions))
+        self._wanted_whole = {array for region in regions for array in in_memory(region.results)}
+        self._wanted_whole.update(
+            *(in_memory(op.operands) for op in function.body.walk() if not isinstance(op, nodes.Read))
+        )
         self._buffers: dict[Var, tuple[Operand, Callable[[Shape], Shape]]] = {}
         """Where each stage's elements are now: the array, and the way from their indices to its own."""
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if op in self._stages:
             return None
+        if isinstance(op, nodes.Map) and op.results and self._wanted_whole.isdisjoint(op.results):
+            self.builder.note(
+                op.location, "it is kept whole: its readers do not move through it a few rows at a time"
+            )
         if isinstance(op, nodes.Read) and op.array in self._buffers:
             array, place = self._buffers[op.array]
             return (self.builder.read(array, place(self.indices(op.indices))),)
@@ -131,7 +140,7 @@ class _Strips(Lowering):
             tiles = [
                 self.builder.empty(element_of(result), box.extents[axis:]) for result in stage.op.results
             ]
-            self._fill(stage, box, tiles, _shifted(axis, low), "kept one tile at a time")
+            self._fill(stage, box, tiles, _shifted(axis, low), "it is kept one tile at a time")
         return self.traverse(pipeline.sink, self._box(pipeline.sink, item, first, stop - first), carries)
 
     def _slide(self, pipeline: Pipeline, item: Shape, first: Index, stop: Index, carries: Carries) -> Carries:
@@ -174,7 +183,10 @@ class _Strips(Lowering):
     def _each_row(
         self, stage: Stage, item: Shape, start: Index, count: Index, rings: Carries, axis: int
     ) -> Carries:
-        place, kept = _wrapped(axis, stage.ring_rows), f"kept in a ring buffer of {stage.ring_rows} rows"
+        place, kept = (
+            _wrapped(axis, stage.ring_rows),
+            f"it is kept in a ring buffer of {stage.ring_rows} row{'s' * (stage.ring_rows > 1)}",
+        )
 
         def row(offset: Index, *arrays: Operand) -> Carries:
             return self._fill(stage, self._box(stage.op, item, start + offset, ONE), arrays, place, kept)

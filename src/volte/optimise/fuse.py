@@ -21,7 +21,7 @@ from volte.analysis.cost import cost, size, usual
 from volte.ir import nodes
 from volte.ir.index import Compound, Index
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.notes import note
+from volte.ir.notes import FUSED, note
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
@@ -108,9 +108,9 @@ class _Survey:
             return False
         obstacle = self._obstacle(op, position, sites)
         if obstacle is not None and self._may_repeat:
-            note(op.location, f"an intermediate is not fused, because {obstacle}")
+            note(op.location, f"one intermediate is stored, because {obstacle}")
         elif obstacle is None and any(not isinstance(inner, nodes.Read) for inner in op.body.ops):
-            note(op.location, "fused into its readers, with no temporary")
+            note(op.location, FUSED)
         return obstacle is None
 
     def _obstacle(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> str | None:

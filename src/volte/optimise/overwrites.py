@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from volte.analysis.buffers import Buffers
 from volte.analysis.dependence import reads_ahead_of_writes
 from volte.ir import nodes
-from volte.ir.facts import Facts
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
@@ -27,7 +27,7 @@ WIDEST_MARGIN = 8
 
 
 def overwrites_to_maps(function: Function, exact: bool) -> Function:
-    return rebuild(function, _Overwrites(exact)) if _has_scatters(function) else function
+    return rebuild(function, _Overwrites(function, exact)) if _has_scatters(function) else function
 
 
 def untangle_scatters(function: Function) -> Function:
@@ -38,20 +38,6 @@ def _has_scatters(function: Function) -> bool:
     return any(isinstance(op, nodes.Scatter) for op in function.body.walk())
 
 
-def covered_from(op: nodes.Scatter, facts: Facts) -> Shape | None:
-    """Where the box starts that the scatter fills axis by axis, if it nearly covers the array."""
-    if len(op.extents) != len(op.indices):
-        return None
-    starts = []
-    for (var, extent), index, size in zip(op.space, op.indices, shape_of(op.array), strict=True):
-        start = index if extent == 1 else index - Index.of(var)
-        margin = facts.resolve(size - extent).value
-        if start.value is None or margin is None or margin > min(2 * WIDEST_MARGIN, size.interval[1] // 4):
-            return None
-        starts.append(start)
-    return tuple(starts)
-
-
 def _summed_axes(op: nodes.Scatter) -> list[int]:
     placing = variables_of(op.indices)
     if op.operator is None or op.enabled != TRUE or not placing & op.body.defined <= set(op.body.parameters):
@@ -60,6 +46,19 @@ def _summed_axes(op: nodes.Scatter) -> list[int]:
 
 
 class _ToMap(Rewriter):
+    def _covered_from(self, op: nodes.Scatter) -> Shape | None:
+        """Where the box starts that the scatter fills axis by axis, if it nearly covers the array."""
+        if len(op.extents) != len(op.indices):
+            return None
+        starts = []
+        for (var, extent), index, size in zip(op.space, op.indices, shape_of(op.array), strict=True):
+            start = index if extent == 1 else index - Index.of(var)
+            (spare,) = self.indices((extent + min(2 * WIDEST_MARGIN, size.interval[1] // 4) - size,))
+            if start.value is None or not self.builder.facts.nonnegative(spare):
+                return None
+            starts.append(start)
+        return tuple(starts)
+
     def _as_map(self, op: nodes.Scatter, starts: Shape) -> Var:
         builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents)
 
@@ -84,9 +83,17 @@ class _ToMap(Rewriter):
 
 
 class _Overwrites(_ToMap):
-    def __init__(self, exact: bool) -> None:
+    def __init__(self, function: Function, exact: bool) -> None:
         super().__init__()
+        self._buffers = Buffers(function)
         self._exact = exact
+
+    def _refills_scratch(self, op: nodes.Scatter) -> bool:
+        """Whether all of a work array is replaced. As a map, that no longer ties an iteration to the one before."""
+        if op.operator is not None or op.enabled != TRUE or op.array in op.body.free:
+            return False
+        shape, extents = self.indices(shape_of(op.array)), self.indices(op.extents)
+        return not self._buffers.arguments(op.array) and self.builder.facts.same_shape(shape, extents)
 
     def _reduce_first(self, op: nodes.Scatter, summed: Sequence[int]) -> Sequence[Operand]:
         """The axes that do not move the place of a write become a reduction: `c[i, j] += a[i, k] * b[k, j]`."""
@@ -117,7 +124,7 @@ class _Overwrites(_ToMap):
                 return self._reduce_first(op, summed)
             array = self.operand(op.array)
             is_temporary = isinstance(array, Var) and isinstance(array.definition, nodes.Map | nodes.Empty)
-            if is_temporary and (starts := covered_from(op, self.builder.facts)) is not None:
+            if (is_temporary or self._refills_scratch(op)) and (starts := self._covered_from(op)) is not None:
                 return (self._as_map(op, starts),)
         return super().rewrite(op)
 
@@ -133,7 +140,7 @@ class _Untangler(_ToMap):
         new = trial.ops[-1] if trial.ops else None
         if not isinstance(new, nodes.Scatter) or reads_ahead_of_writes(new, builder.facts):
             return super().rewrite(op)
-        if (starts := covered_from(new, builder.facts)) is not None:
+        if (starts := self._covered_from(op)) is not None:
             return (self._as_map(op, starts),)
         return (self._through_temporaries(new),)
 

@@ -156,6 +156,27 @@ def test_whole_arrays_are_rewritten_and_swapped_in_place():
     assert vt.profile(run, normal(1000), normal(1000), 3).peak_bytes < 8 * 8000
 
 
+def test_a_result_may_be_either_argument():
+    @vt.noinline
+    def relax(a, b, steps):
+        for _ in range(steps):
+            b[1:-1] = 0.5 * (a[2:] + a[:-2])
+            a, b = b, a
+        return a, b
+
+    def run(a, b, steps):
+        new, old = a, b
+        for _ in range(steps):
+            new, old = relax(new, old, steps)
+            new[0] += old[1]
+        return new
+
+    for steps in (3, 4):
+        agrees_everywhere(run, normal(9), normal(9) + 1, steps)
+    a, b = normal(9), normal(9)
+    assert vt.jit(relax)(a, b, 3)[0] is b
+
+
 def test_arguments_that_share_memory():
     @vt.noinline
     def shift(target, source):

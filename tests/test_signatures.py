@@ -157,8 +157,8 @@ def test_a_three_vector_becomes_three_scalars_and_unused_leaves_go():
 
 
 def test_a_thousand_leaves_travel_in_one_block():
-    tree = [{"x": float(k), "pair": (k, k + 0.5), "flag": np.bool(k % 2)} for k in range(250)]
-    same = vt.noinline(lambda tree: mapped(lambda leaf: leaf, tree))
+    tree = tuple((float(k), (k + 0.5, np.float32(k)), np.bool(k % 2)) for k in range(250))
+    same = vt.noinline(lambda tree: tree[::-1])
     assert len(leaves(tree)) == 1000 and len(callees(same, tree)) == 1
     agrees(same, tree)
     (heading,) = (

@@ -15,6 +15,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from volte.frontend.names import names_of
 from volte.frontend.source import Definition
 from volte.frontend.values import (
     AXES,
+    Alias,
     Array,
     Cell,
     Container,
@@ -34,6 +36,7 @@ from volte.frontend.values import (
     Root,
     Rows,
     Value,
+    Window,
     from_parts,
     identity,
     is_huge,
@@ -67,8 +70,8 @@ class Packed(NamedTuple):
     form: Form
     leaves: tuple[Leaf, ...]
     nest: tuple[Nest, ...]
-    links: tuple[tuple[int, int], ...]
-    """The pairs of cells that may be the same memory."""
+    links: tuple[tuple[int, int, Any], ...]
+    """The pairs of cells that may be the same memory, and in which ways."""
 
 
 @functools.cache
@@ -113,14 +116,34 @@ class Packer(_Side):
     def pack(self, value: Value) -> Packed:
         first, self._leaves, self._nest = len(self.cells), [], []
         form = self._form(value)
-        links = {
+        pairs = {
             (max(number, self._numbers[other]), min(number, self._numbers[other]))
             for number, cell in enumerate(self.cells[first:], first)
             if isinstance(cell, Memory)
             for other in self.context.aliases(cell)
             if other in self._numbers
         }
-        return Packed(form, tuple(self._leaves), tuple(self._nest), tuple(sorted(links)))
+        links = tuple((*pair, self._aliases(*pair)) for pair in sorted(pairs))
+        return Packed(form, tuple(self._leaves), tuple(self._nest), links)
+
+    def _aliases(self, *pair: int) -> tuple[tuple[int, Window | None], ...] | None:
+        """In which ways a new result is another root, or None if that is not to be followed exactly."""
+        newer, older = (self.cells[number] for number in pair)
+        if not (self._is_result and isinstance(newer, Root) and isinstance(older, Root)):
+            return None
+        aliases = self.context.aliases(newer)[older]
+        # In a recursion, windows of windows would never settle.
+        takes_windows = self._guards and older in newer.links
+        if aliases is None or (not takes_windows and any(alias.window for alias in aliases)):
+            return None
+        return tuple(
+            (self._operand(condition), window and Window(*(tuple(map(self._any, part)) for part in window)))
+            for condition, window in aliases
+        )
+
+    def _any(self, index: Index) -> Index:
+        variables = sorted(index.variables.difference(AXES), key=lambda var: var.order)
+        return index.substitute({var: self._index(Index.of(var), var.interval) for var in variables})
 
     def _form(self, value: Value) -> Form:
         if is_number(value) and not is_huge(value) and not (is_static(value) and self._keeps(value)):
@@ -183,7 +206,7 @@ class Packer(_Side):
         if size.value is not None and size.value <= SHORT_AXIS:
             return size
         # Where a guard can say that two arrays have one size, the form need not, and so serves more calls.
-        is_guarded = self._guards and self.context.example(size) is not None
+        is_guarded = self._guards and not self._is_result and self.context.example(size) is not None
         key = (size, self._root if is_guarded else None)
         if key not in self._sizes:
             self._sizes[key] = self._index(size, SIZE_RANGE)
@@ -196,10 +219,7 @@ class Packer(_Side):
         steps, place = forms.steps_of(array), []
         for axis, index in enumerate(array.place):
             if steps is None:
-                variables = sorted(index.variables.difference(AXES), key=lambda var: var.order)
-                place.append(
-                    index.substitute({var: self._index(Index.of(var), var.interval) for var in variables})
-                )
+                place.append(self._any(index))
             elif index in axes and array.shape[axes.index(index)] == array.extents[axis]:
                 place.append(index)
             else:
@@ -254,14 +274,30 @@ class Unpacker(_Side):
 
     def unpack(self, packed: Packed) -> Value:
         """Its leaves must have been declared or received."""
-        value = self._value(packed.form)
-        for pair in packed.links:
-            newer, older = (self.cells[number] for number in pair)
+        return self._value(packed.form)
+
+    def link(self, packed: Packed) -> None:
+        """After `unpack`, and after the writes that the new cells already show."""
+        context = self.context
+        known = {
+            cell: context.aliases(cell) for cell in self.cells if isinstance(cell, Memory) and packed.links
+        }
+        for first, second, ways in packed.links:
+            newer, older = self.cells[first], self.cells[second]
             assert isinstance(newer, Memory) and isinstance(older, Memory)
-            for other in (older, *self.context.aliases(older)):
-                if other is not newer:
-                    self.context.link(newer, other, None)
-        return value
+            for alias in [None] if ways is None else itertools.starmap(self._alias, ways):
+                context.link(newer, older, alias)
+                for other, further in known[older].items():
+                    for onward in further or [None]:
+                        context.link(newer, other, self._both(alias, onward))
+
+    def _alias(self, condition: int, window: Window | None) -> Alias:
+        return Alias(self.operands[condition], window and Window(*map(self._indices, window)))
+
+    def _both(self, first: Alias | None, second: Alias | None) -> Alias | None:
+        if first is None or second is None or first.window or second.window:
+            return None
+        return Alias(self.context.builder.all((first.condition, second.condition)), None)
 
     def _value(self, form: Form) -> Value:
         return form[0](self, *form[1:])

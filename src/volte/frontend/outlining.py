@@ -6,6 +6,7 @@ values decide when that ends, or if copies of a large helper would make up much 
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -43,6 +44,16 @@ class _Bottomless(Exception):
 
 
 @dataclass
+class _Given:
+    values: tuple[Value, ...]
+
+    @functools.cached_property
+    def structure(self) -> int:
+        """Only a recursion asks, and then once for each call that it makes."""
+        return _structure(self.values, set())
+
+
+@dataclass
 class Program:
     """What all the contexts of one evaluation share."""
 
@@ -66,7 +77,7 @@ def call(
     inline: Callable[[], Value],
 ) -> Value:
     program, identity = context.program, _identity(function)
-    given = (*arguments, *keywords.values())
+    given = _Given((*arguments, *keywords.values()))
     if context.entering == identity:
         context.entering = None
     elif program.variants.open_for(identity):
@@ -102,13 +113,13 @@ def _identity(function: Value) -> Hashable:
     return function.definition if isinstance(function, Closure) else id(function)
 
 
-def _should_stay(context: Context, identity: Hashable, given: tuple[Value, ...]) -> bool:
+def _should_stay(context: Context, identity: Hashable, given: _Given) -> bool:
     program: Program = context.program
     if identity in program.refused:
         return False
     if levels := context.active.get(identity):
         paths, outer = levels[-1]
-        if _structure(given, set()) < _structure(outer, set()):
+        if given.structure < outer.structure:
             return program.unrolled[identity] >= MOST_STRUCTURAL_CALLS
         return len(context.paths) > paths or program.unrolled[identity] >= MOST_UNROLLED_CALLS
     return identity in program.large and _costs_little(context, program.large[identity])
@@ -158,11 +169,10 @@ def call_apart(
     if levels > 1:
         _loosen_lists(context, function, (*arguments, *keywords.values()))
     request = (function, tuple(arguments), keywords)
+    is_recursive = bool(levels or context.active.get(identity))
+    is_optional = identity in program.large and not is_recursive
     callee = subroutines.Callee(
-        identity,
-        _name(function),
-        bool(levels or context.active.get(identity)),
-        identity in program.specialised,
+        identity, _name(function), is_recursive, is_optional, identity in program.specialised
     )
     try:
         return subroutines.call(context, program.variants, callee, request)

@@ -57,6 +57,8 @@ class Callee(NamedTuple):
     name: str
     is_recursive: bool
     """Whether that is known before it is evaluated."""
+    is_optional: bool
+    """Whether it could as well be inlined."""
     specialises: bool = False
     """Whether constant integers and bools are part of its form."""
 
@@ -169,6 +171,8 @@ class _Site:
 
     def emit(self, variant: Variant, packer: Packer) -> Value:
         context, builder, interface = self._context, self._context.builder, variant.interface
+        if self._callee.is_optional and interface.outcome and interface.outcome.links:
+            raise CompileError("inlined, this call would be followed more exactly")
         arguments, is_open = list(packer.operands), variant in self._variants.open
         if self._variants.open:
             self._variants.open[-1].guesses |= {variant} if is_open else variant.guesses
@@ -201,6 +205,7 @@ class _Site:
                 context.replace_contents(cell, content)
             else:
                 context.set(cell, cell.content | content if isinstance(cell, Marks) else content)
+        unpacker.link(interface.outcome)
         context.undone.update(packer.cells[number] for number in interface.undone)
         return result
 
@@ -334,6 +339,7 @@ class _Inner(Context):
         for part in packed.nest:
             self.entry.parameter(_unpacked(part, leaves, self.entry.ops))
         value = unpacker.unpack(packed)
+        unpacker.link(packed)
         self.callers_arrays += unpacker.arrays[len(self.callers_arrays) :]
         for cell in unpacker.cells[len(self.initial) :]:
             # It was there before any branch or loop, even if it is first read inside one.
@@ -395,7 +401,7 @@ class _Inner(Context):
                 "a function that is not inlined cannot set the shape of an argument", "use `reshape`"
             )
         changed = dict(self._changes())
-        packer = Packer(self, self._unpacker)
+        packer = Packer(self, self._unpacker, guards=self._has_examples and not self._callee.is_recursive)
         outcome = packer.pack((result, *changed.values()))
         first, forms = len(self._parameters), outcome.form[4:]
         in_place = tuple(

@@ -27,6 +27,8 @@ _OPCODES = {
     "bitwise_or": ("", "or", "or"),
     "bitwise_xor": ("", "xor", "xor"),
 }
+MOST_INLINED_CALLS = 12
+"""Per loop body. LLVM's time grows faster than the body does, and in a long one a call hardly shows."""
 _INTRINSICS = {"rint": "roundeven", **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}}
 
 
@@ -42,7 +44,9 @@ def apply(code: Code, name: str, type: Scalar, *operands: Value) -> Value:
         given = code.alike(*operands)
         definition = maths.define(name, type.bits, given[0].lanes, code.module.target)
         code.module.globals.update(definition.globals)
-        return code.call(definition.symbol, given[0], *given)
+        code.maths_calls += 1
+        attribute = "noinline" if code.maths_calls > MOST_INLINED_CALLS else ""
+        return code.call(definition.symbol, given[0], *given, attribute=attribute)
     return _RULES[name](code, type, operands)
 
 

@@ -112,6 +112,8 @@ class Code:
         self._reserved: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self.maths_calls = 0
+        """Since the start of the latest loop."""
         self._shared: list[dict[Hashable, Value]] = [{}]
 
     def finish(self, heading: str) -> str:
@@ -202,9 +204,9 @@ class Code:
     def load(self, element: str, pointer: Value) -> Value:
         return self.assign(element, 1, f"load {element}, {pointer}")
 
-    def call(self, symbol: str, result: Value | None, *arguments: Value | str) -> Value:
+    def call(self, symbol: str, result: Value | None, *arguments: Value | str, attribute: str = "") -> Value:
         """`result` is any value of the type that the function returns."""
-        text = f"call {result.type if result else 'void'} @{symbol}({', '.join(map(str, arguments))})"
+        text = f"call {result.type if result else 'void'} @{symbol}({', '.join(map(str, arguments))}) {attribute}"
         if result is not None:
             return self.like(result, text)
         self.line(text)
@@ -256,6 +258,7 @@ class Code:
     def forever(self) -> Iterator[str]:
         """A loop. Gives the label to pass to `leave_unless`."""
         top, after = self._name("loop"), self._name("done")
+        self.maths_calls = 0
         self.line(f"br label %{top}")
         with self._block(top, top):
             yield after

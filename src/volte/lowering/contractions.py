@@ -24,7 +24,7 @@ from volte.ir import nodes
 from volte.ir.index import ZERO, Index, ceiling, maximum, minimum, product, ravel, unravel
 from volte.ir.nodes import IN_ORDER, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
-from volte.ir.table import neutral
+from volte.ir.table import OPERATIONS, neutral
 from volte.ir.types import Operand, Shape, constant, element_of, use, variables_of
 from volte.ir.values import Var
 from volte.optimise.dead_code import remove_dead_code
@@ -61,6 +61,35 @@ class Contraction:
     """These take the host's indices and then the reduction's, and yield what `join` needs."""
     join: Region
     """Takes the left values and then the right ones, and yields the terms."""
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether it is a matrix's product with its own transpose, or the like."""
+        parts = (*self.left.ops, *self.right.ops, *self.join.ops)
+        if (
+            len(parts) != 3
+            or len(self.rows) != 1
+            or self.host.extents[self.rows[0]] != self.host.extents[self.column]
+        ):
+            return False
+        left, right, join = parts
+        if (
+            not isinstance(left, nodes.Read)
+            or not isinstance(right, nodes.Read)
+            or not isinstance(join, nodes.Apply)
+        ):
+            return False
+        row, column = (self.host.body.parameters[axis] for axis in (*self.rows, self.column))
+        mirrored = tuple(index.substitute({row: Index.of(column)}) for index in left.indices)
+        is_plain = set(join.operands) == {use(left.result), use(right.result)} and self.join.results == (
+            use(join.result),
+        )
+        return (
+            left.array is right.array
+            and mirrored == right.indices
+            and is_plain
+            and OPERATIONS[join.name].commutative
+        )
 
 
 def tile_contractions(function: Function, vector_bytes: int, exact: bool) -> Function:
@@ -188,7 +217,8 @@ class _Kernel:
         packed = self._pack_right(panels)
         # As many blocks as make even shares for the threads, by rows if there are enough and else by columns.
         threads = name(ceiling(builder.threads(), name(items, 1)), 1)
-        shares = name(ceiling(name(ceiling(rows, BLOCK_ROWS)), threads))
+        # The blocks of a triangle are uneven, so threads need more of them to share out.
+        shares = name(ceiling(name(ceiling(rows, BLOCK_ROWS // (1 + self._form.is_symmetric))), threads))
         row_blocks = name(minimum(shares * threads, ceiling(groups, 2)), 1)
         spare = name(minimum(threads // row_blocks, panels))
         column_blocks = name(maximum(ceiling(panels, MOST_PANELS_PER_BLOCK), spare), 1)
@@ -203,7 +233,20 @@ class _Kernel:
             return self._block(tuple(item), *shares, packed, outputs)
 
         outputs = [builder.empty(type, self._shape) for type in self._types]
-        return builder.loop(items * column_blocks * row_blocks, outputs, block, self._parallel)
+        filled = builder.loop(items * column_blocks * row_blocks, outputs, block, self._parallel)
+        return [self._mirrored(*filled)] if self._form.is_symmetric else filled
+
+    def _mirrored(self, upper: Operand) -> Operand:
+        builder, (row,), column = self._builder, self._form.rows, self._form.column
+
+        def element(*point: Index) -> Operand:
+            swapped = [point[{row: column, column: row}.get(axis, axis)] for axis in range(len(point))]
+            is_upper = builder.apply("less_equal", point[row], point[column])
+            return builder.branch(
+                is_upper, lambda: [builder.read(upper, point)], lambda: [builder.read(upper, swapped)]
+            )[0]
+
+        return builder.map(self._shape, element)
 
     def _pack_right(self, panels: Index) -> Carries:
         builder, right = self._builder, self._form.right
@@ -253,7 +296,12 @@ class _Kernel:
                     corner = ((groups.first + position) * self._group, (panels.first + offset) * self._width)
                     return self._store(tiles, item, corner, number, arrays)
 
-                return builder.loop(groups.count, before_panel, group, IN_ORDER)
+                count = groups.count
+                if self._form.is_symmetric:
+                    # Only the groups that reach the diagonal or lie above it.
+                    needed = ceiling((panels.first + offset + 1) * self._width, self._group)
+                    count = builder.name(minimum(count, needed - groups.first))
+                return builder.loop(count, before_panel, group, IN_ORDER)
 
             return builder.loop(panels.count, before_layer, panel, IN_ORDER)
 

@@ -46,6 +46,9 @@ def _difference(got, want, tolerance):
     for position, (first, second) in enumerate(zip(mine, theirs)):
         if (first.dtype, first.shape) != (second.dtype, second.shape):
             return f"leaf {position} is {first.dtype}{first.shape} instead of {second.dtype}{second.shape}"
+        if first.dtype.kind == "c":
+            # Whether a complex product that overflows has an infinite or a NaN part depends on fusing.
+            first, second = (np.where(np.isfinite(side), side, np.nan) for side in (first, second))
         is_inexact = first.dtype.kind in "fc"
         if not (
             np.allclose(first, second, tolerance, tolerance, True)

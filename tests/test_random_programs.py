@@ -16,7 +16,9 @@ def test_compiled_programs_agree_with_cpython(first, count, natively):
     assert verdicts.count(AGREES) >= 0.8 * count
 
 
-@pytest.mark.parametrize(("seed", "statements"), [(10427, 6), (20161, 12), (20287, 12), (20368, 12)])
+@pytest.mark.parametrize(
+    ("seed", "statements"), [(10427, 6), (20161, 12), (20287, 12), (20368, 12), (22181, 14)]
+)
 def test_programs_that_merge_lists_and_aliases_in_nested_loops(seed, statements):
     assert judge(seed, statements=statements)[0] == AGREES
 

@@ -87,7 +87,7 @@ def is_contiguous(array: Array) -> bool:
     ]
     root = array.root
     offset = ravel(array.at(point), array.extents) - ravel(point, array.shape)
-    has_gaps = not root.dense or (root.is_part and array.imaginary is None)
+    has_gaps = not root.dense or (root.pair is not None and array.imaginary is None)
     return root.ordered and not has_gaps and offset.variables.isdisjoint(AXES)
 
 

@@ -174,9 +174,9 @@ class Parameters:
         place = sum(
             (step * Index.of(axis) for step, axis in zip(steps, AXES, strict=False)), Index.of(offset)
         )
-        root.is_part = bool(pattern.part_axes)
+        root.pair = (root, root) if pattern.part_axes else None
         shape = self._sizes(sizes, example.shape)
-        return Array(root, shape, (place,), pattern.writable, root if root.is_part else None)
+        return Array(root, shape, (place,), pattern.writable, root if root.pair else None)
 
 
 def _memory(pattern: ArrayLeaf, rank: int) -> Var:

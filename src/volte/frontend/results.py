@@ -147,6 +147,8 @@ class Results:
             recipe = Call(recipes.untyped_if_empty, (recipe,))
         for other, aliases in root.links.items():
             is_seen = isinstance(other, Root) and (other.leaf is not None or other in self._views)
+            # A complex array is found among the older complex ones, by its real part.
+            is_seen = is_seen and (not array.imaginary or getattr(other, "pair", None) is not None)
             for alias in aliases or () if is_seen else ():
                 condition = self._recipe(number(alias.condition, weak=True))
                 recipe = Call(
@@ -157,6 +159,8 @@ class Results:
     def _older(self, array: Array, root: Any, window: Window | None) -> Array:
         """What a merged array is, when its root is a window of this older one."""
         view = Array(root, *window) if window else Array.of(root)
+        if array.imaginary:
+            self._pairs.update(dict.fromkeys(root.pair, Array.of(*root.pair)))
         owner = self._owner(view)
         if array.imaginary and owner.imaginary:
             view = Array(root, view.shape, view.place[: len(owner.place)], True, owner.imaginary)

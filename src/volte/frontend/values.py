@@ -130,7 +130,7 @@ class Memory(Cell):
 class Root(Memory):
     """The memory of an array. Its content is an IR array, which each write replaces."""
 
-    __slots__ = ("dense", "element", "is_part", "lag", "leaf", "ordered", "shape", "writable")
+    __slots__ = ("dense", "element", "lag", "leaf", "ordered", "pair", "shape", "writable")
 
     def __init__(self, content: Var, shape: Shape, ordered: bool = True) -> None:
         super().__init__(content)
@@ -140,8 +140,8 @@ class Root(Memory):
         """Whether NumPy is sure to hold it in C order too."""
         self.dense = True
         """Whether NumPy is sure to hold it without gaps."""
-        self.is_part = False
-        """Whether it holds parts of complex numbers."""
+        self.pair: tuple[Root, Root] | None = None
+        """If it holds parts of complex numbers: the roots of the real and of the imaginary ones."""
         self.writable = True
         self.leaf: int | None = None
         """Its number among the function's leaves, if it is the caller's memory."""
@@ -167,7 +167,7 @@ class Array:
     def of(root: Root, imaginary: Root | None = None) -> Array:
         shape = root.shape[:-1] if imaginary is root else root.shape
         if imaginary is not None:
-            root.is_part = imaginary.is_part = True
+            root.pair = imaginary.pair = (root, imaginary)
         return Array(root, shape, identity(len(shape)), True, imaginary)
 
     @property

@@ -227,3 +227,16 @@ def test_slopes_are_bounded_through_calls():
     assert vt.slope_bounds(lambda x: triple(x) + x, 1.0) == (4, 4)
     assert vt.slope_bounds(lambda x, n: ping(n, x), 1.0, 3) == (-np.inf, np.inf)
     assert vt.slope_bounds(lambda x: ldexp(x, 1), 1.0) == (-np.inf, np.inf)
+
+
+def test_vmap_equals_the_inlined_one_and_keeps_the_nesting():
+    bodies = Body(State(normal(20, 9), 2 * normal(20, 9)), Spring(normal(20), normal(20)))
+    got = vt.vmap(lambda body: advance(advance(body)))(bodies)
+    assert isinstance(got.state, State) and isinstance(got.spring, Spring)
+    assert_same(got, vt.vmap(lambda body: advance.__wrapped__(advance.__wrapped__(body)))(bodies))
+
+
+def test_vmap_of_recursion_and_its_gradient():
+    f, rows = PROGRAMS["halves"], normal(7, 5)
+    close(vt.vmap(f)(rows), list(map(f, rows)))
+    close(vt.grad(lambda x: vt.vmap(f)(x).sum())(rows), vt.vmap(vt.grad(f))(rows))

@@ -16,7 +16,10 @@ COUNT = 3
 
 def check(seed, compiler=through_every_pass):
     """Whether there was anything to compare."""
-    program, rng = random_programs.generate(seed, smooth=seed % 4 < 2, statements=4), np.random.default_rng(seed)
+    program, rng = (
+        random_programs.generate(seed, smooth=seed % 4 < 2, statements=4),
+        np.random.default_rng(seed),
+    )
     in_axes = tuple(rng.choice([None, 0, -1]) for _ in range(5)) + (0,)
     arguments = [
         x if axis is None else np.stack([np.roll(x, k) if np.ndim(x) else x + k for k in range(COUNT)], axis)
@@ -27,7 +30,9 @@ def check(seed, compiler=through_every_pass):
         for k in range(COUNT)
     ]
     try:
-        want = [np.stack(column) for column in zip(*(leaves(interpreted(program.function)(*row)) for row in rows))]
+        want = [
+            np.stack(column) for column in zip(*(leaves(interpreted(program.function)(*row)) for row in rows))
+        ]
     except vt.CompileError:
         return False
     except (ArithmeticError, LookupError, ValueError, AssertionError):

@@ -44,13 +44,19 @@ def _reserve(code: Code, types: Sequence[str]) -> Value:
     return code.reserve(f"[{_starts(types)[-1]} x i64]")
 
 
+def _manner(leaves: Sequence[object]) -> str:
+    """LLVM would take long over reordering and merging hundreds of accesses, and gain nothing."""
+    return "volatile " if len(leaves) > MOST_LOOSE_LEAVES else ""
+
+
 def _store(code: Code, values: Sequence[Value], block: Value) -> None:
     for value, field in zip(values, _fields(code, [value.type for value in values], block), strict=True):
-        code.line(f"store {value}, {field}")
+        code.line(f"store {_manner(values)}{value}, {field}")
 
 
 def _load(code: Code, types: Sequence[str], block: Value) -> list[Value]:
-    return list(map(code.load, types, _fields(code, types, block)))
+    fields = zip(types, _fields(code, types, block), strict=True)
+    return [code.assign(type, 1, f"load {_manner(types)}{type}, {field}") for type, field in fields]
 
 
 def emit_call(emitter: Emitter, op: nodes.Call) -> None:

@@ -238,8 +238,14 @@ class Packer(_Side):
             self.cells.append(new)
         if isinstance(cell, Root):
             content = self.context.contents(cell)
-            flags = cell.ordered, cell.dense, cell.is_part, cell.writable, content in self.context.untyped
-            return Unpacker.root, self._contents(content, cell.shape), self._seal(cell), *flags
+            flags = cell.ordered, cell.dense, cell.writable, content in self.context.untyped
+            return (
+                Unpacker.root,
+                self._contents(content, cell.shape),
+                self._seal(cell),
+                self._form(cell.pair),
+                *flags,
+            )
         if isinstance(cell, Container):
             return Unpacker.container, cell.kind, self._seal(cell), self._form(cell.content)
         return Unpacker.variable, self._form(cell.content)
@@ -349,12 +355,13 @@ class Unpacker(_Side):
         container.content, container.seal.content = self._value(content), seal
         return container
 
-    def root(self, leaf: int, seal: frozenset[Any], *flags: bool) -> Root:
+    def root(self, leaf: int, seal: frozenset[Any], pair: Form, *flags: bool) -> Root:
         root = Root(as_var(self.operands[leaf]), shape_of(self.operands[leaf]))
-        root.ordered, root.dense, root.is_part, root.writable, is_untyped = flags
+        root.ordered, root.dense, root.writable, is_untyped = flags
         root.seal.content = seal
         self.context.untyped.update([root.content] * is_untyped)
         self.cells += root, root.seal
+        root.pair = self._value(pair)
         return root
 
 

@@ -170,6 +170,11 @@ def test_cells_that_stay_and_plain_sums_need_no_tape(name):
     assert saves_nothing(workload_gradient(name))
 
 
+def test_the_transpose_of_a_concatenation_writes_nothing():
+    gradient = gradient_of(lambda x: np.sum(np.concatenate((x[:1], x * x, np.sin(x))) * 3), normal(11))
+    assert all(op.operator == "add" for op in every(gradient, nodes.Scatter))
+
+
 def test_contributions_share_their_work():
     assert (
         len([op for op in every(workload_gradient("lennard_jones"), nodes.Apply) if op.name == "rint"]) == 3

@@ -8,6 +8,7 @@ from support import interpreted, normal
 from workloads import WORKLOADS, lu_logdet, wave
 
 import volte as vt
+from volte.ir.interpreter import _Interpreter
 
 
 def dominant(n):
@@ -79,6 +80,21 @@ def test_ten_times_the_input_takes_ten_times_the_memory(name):
     small, large = (vt.profile(gradient, *make(size)) for size in (2_000, 20_000))
     assert large.peak_bytes <= 14 * small.peak_bytes
     assert large.peak_bytes <= 20 * make(20_000)[0].nbytes
+
+
+@pytest.mark.parametrize("name", ["element writes", "windows"])
+def test_ten_times_the_input_takes_ten_times_the_work(name, monkeypatch):
+    f, make = LINEAR[name]
+    run, steps = _Interpreter._run, []
+    monkeypatch.setattr(_Interpreter, "_run", lambda *arguments: steps.append(None) or run(*arguments))
+    counts = []
+    for size in (60, 600):
+        interpreted(vt.grad(f))(*make(size))
+        counts.append(len(steps) - sum(counts))
+    assert counts[1] <= 13 * counts[0]
+    # The interpreter takes one step for a write, so native code must not copy the array for one.
+    lines = vt.lower(vt.grad(f), *make(60)).ir["buffers"].splitlines()
+    assert not any(line.startswith("    ") and "= copy" in line for line in lines)
 
 
 def counted(y, rate, steps):

@@ -63,6 +63,26 @@ def test_a_pullback_keeps_its_point_and_can_be_used_again():
         assert nothing is None
 
 
+def test_a_pullback_from_plain_python_compiles_and_maps():
+    x = normal(7)
+    _, pullback = vt.vjp(np.sin, x)
+    close(vt.jit(pullback)(x)[0], x * np.cos(x))
+    close(vt.vmap(pullback)(np.eye(7))[0], np.diag(np.cos(x)))
+
+
+def test_the_function_prints_once(capsys):
+    def f(x, steps):
+        for k in range(steps):
+            print("step", k)
+            x = np.sin(x)
+        return np.sum(x)
+
+    x = normal(11)
+    for derivative in (vt.grad(f, memory=0), vt.hessian(f), lambda *args: vt.vjp(f, *args)[1](1.0)):
+        derivative(x, 2)
+        assert capsys.readouterr().out == "step 0\nstep 1\n"
+
+
 def test_a_pullback_through_a_loop_without_a_bound():
     x = normal(6)
     _, pullback = vt.vjp(settle, x)
@@ -109,6 +129,19 @@ def test_the_seeds_of_a_jacobian_share_the_primal_work_and_are_independent(mode)
     (loop,) = (op for op in traced(f, normal(6), normal(6, 6)).body.ops if isinstance(op, nodes.Loop))
     assert loop.independent
     assert sum(isinstance(op, nodes.Reduce) for op in loop.body.walk()) == 1
+
+
+def test_what_follows_a_loop_is_shared_too():
+    def f(x, a):
+        for k in range(1, len(x)):
+            x[k] *= np.sin(x[k - 1])
+        return np.exp(a @ x)
+
+    arguments = normal(11), normal(12, 11)
+    jacobian = vt.jacobian(f, mode="forward")
+    loop = [op for op in traced(jacobian, *arguments).body.ops if isinstance(op, nodes.Loop)][-1]
+    assert sum(isinstance(op, nodes.Reduce) for op in loop.body.walk()) == 1
+    close(jacobian(*arguments), vt.jacobian(f, mode="reverse")(*arguments))
 
 
 def test_auto_mode_follows_the_sizes_of_each_call():
@@ -262,6 +295,7 @@ BAD_INPUT = [
     (lambda: vt.jvp(lambda d: d["a"], ({"a": 1.0},), ({"b": 1.0},)), vt.CompileError, "keys"),
     (lambda: vt.vjp(np.sin, normal(5))[1](normal(6)), ValueError, "`cotangent` has length 6"),
     (lambda: vt.vjp(np.sin, 1.0)[1]((1.0,)), vt.CompileError, "`cotangent` is a tuple"),
+    (lambda: vt.vjp(np.sin, 1.0)[1](1.0, 2.0), TypeError, "one positional argument"),
     (lambda: vt.jacobian(np.sin, mode="sideways"), ValueError, "forward"),
     (lambda: vt.jacobian(np.sin)(np.arange(5)), vt.CompileError, "not a float"),
     (lambda: vt.jacobian(np.argmax)(normal(5)), vt.CompileError, "has_aux"),

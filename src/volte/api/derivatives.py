@@ -91,6 +91,7 @@ def _derivative(function: Function, kind: str, **options: Any) -> Function:
 
 
 _derive: Callable[..., Function] = Evaluated(_derivative, "requests", "deferred")
+_bind = Evaluated(functools.partial, "requests", "bind")
 _detach = Evaluated(copy.deepcopy, "rules", "detach")
 
 
@@ -159,10 +160,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False, memory: int | None = 
     It may be called any number of times. Integers get None.
     """
     result, transpose, residuals = _derive(f, "vjp", has_aux=has_aux, memory=memory)(*primals)
-
-    def pullback(cotangent: Any) -> Any:
-        return transpose(cotangent, residuals)
-
+    pullback = _bind(transpose, residuals)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 

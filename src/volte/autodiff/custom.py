@@ -11,13 +11,16 @@ other passes never see. The user writes it for one mode, and the other mode tran
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from volte.autodiff.linear_maps import LinearMap
 from volte.errors import CompileError
 from volte.ir.builder import Builder
 from volte.ir.nodes import Op
 from volte.ir.types import Operand, fresh, is_array, shape_of
 from volte.ir.values import Var
+
+if TYPE_CHECKING:
+    from volte.autodiff.linear_maps import LinearMap
 
 
 class CustomRule(Op):

@@ -13,11 +13,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from volte.autodiff.activity import active_variables
 from volte.autodiff.replay import Rerun
 from volte.ir.builder import Builder
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, StackType, shape_of, use
+from volte.ir.types import Operand, StackType, fresh, shape_of, use
 from volte.ir.values import Var
 from volte.optimise.dead_code import remove_dead_code
 
@@ -52,9 +53,21 @@ def unshared(ops: Iterable[Op], seeds: Iterable[Var] = ()) -> tuple[Op, ...]:
     own, found = set(seeds), []
     for op in ops:
         if not own.isdisjoint(op.uses) or any(isinstance(var.type, StackType) for var in op.results):
-            own.update(part for var in op.results for part in (var, *var.sizes))
-            found.append(op)
+            found.append(_without_primals(op, own))
+            own.update(part for var in found[-1].results for part in (var, *var.sizes))
     return tuple(found)
+
+
+def _without_primals(op: Op, own: set[Var]) -> Op:
+    """A loop or a branch that carries tangents computes primal values too. Others can have those of the first run."""
+    has_stacks = any(isinstance(var.type, StackType) for var in (*op.results, *op.uses))
+    if not op.regions or has_stacks or any(var.sizes for var in op.results):
+        return op
+    moving = active_variables(Region((), (op,), ()), op.uses & own, op.results)
+    primals = [var for var in op.results if var not in moving]
+    if not own.isdisjoint(remove_dead_code(Region((), (op,), tuple(map(use, primals)))).free):
+        return op
+    return op.replace(results=[var if var in moving else fresh(var.type) for var in op.results])
 
 
 def split(

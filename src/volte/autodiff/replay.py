@@ -23,7 +23,9 @@ from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
 from volte.optimise.inlining import silenced_op
 
-_ELEMENTWISE = nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map
+_ELEMENTWISE = (
+    nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map | nodes.Name
+)
 
 
 class _Unproved(Failure):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from volte.frontend.registry import implements
-from volte.library import core, stockham
+from volte.library import core, guidance, stockham
 from volte.library.common import as_tuple, at_least, either, inexact_type
 from volte.library.products import cast_into
+from volte.library.symmetric import symmetric
 
 COMPLEX, FROM_REAL, TO_REAL = "complex", "from real", "to real"
 
@@ -36,11 +37,23 @@ def _over_leading_axes(x: Any, shape: Any, count: Any) -> Any:
     if count == 1:
         x = stockham.transform(x, sizes[0])
     else:
-        # Not a `for`, which a derivative would write out as one copy of the transform for each axis.
         while done < count:
             x = stockham.transform(x, sizes[done])
             done += 1
     return stockham.unfolded(x, shape[count:] + sizes, True)
+
+
+def _spectrum(shape: Any, dtype: Any, source: Any, count: Any) -> Any:
+    """Of the values that `source` gives, with the transformed axes last."""
+    if not guidance.order():
+        return _over_leading_axes(stockham.one_row(shape, dtype, source), shape, count)
+    first, last = tuple(range(count)), tuple(range(-count, 0))
+
+    def keeping_axes(x: Any) -> Any:
+        row = stockham.one_row(shape, dtype, lambda *at: core.element(x, at))
+        return np.moveaxis(_over_leading_axes(row, shape, count), last, first)
+
+    return np.moveaxis(symmetric(keeping_axes, core.build(shape, source)), first, last)
 
 
 def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:
@@ -66,7 +79,7 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
             value = either(once, value, either(2 * at[last] < length, value + value, 0))
         return np.conjugate(value) if inverse else value
 
-    y = _over_leading_axes(stockham.one_row(a.shape, dtype, source), a.shape, count)
+    y = _spectrum(a.shape, dtype, source, count)
     y = core.window(y, y.ndim - 1, 0, length // 2 + 1) if kind == FROM_REAL else y
     y = np.moveaxis(y, tuple(range(-count, 0)), axes)
 

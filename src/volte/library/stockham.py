@@ -149,7 +149,7 @@ def _turned(x: Any, lanes: Any, size: Any) -> Any:
 
 def transform(x: Any, size: Any) -> Any:
     """From one row of shape `(size, lanes)` to one of shape `(lanes, size)`. The size is positive."""
-    return _transform(x, size) if guidance.order() else _call_shared_copy(x, size)
+    return _call_shared_copy(x, size)
 
 
 @primitive

@@ -49,6 +49,10 @@ def deferred(context: Context, function: Value, kind: str, **options: Value) -> 
     return Method(_call_deferred, (function, context.compute(Request.of, kind, **known)))
 
 
+def bind(context: Context, function: Value, first: Value) -> Method:
+    return Method(function, first)
+
+
 @Primitive
 def _call_deferred(context: Context, derivative: Value, /, *arguments: Value, **keywords: Value) -> Value:
     function, request = derivative
@@ -202,7 +206,9 @@ class _Transpose(Compiled):
         raise TypeError("a pullback holds code that belongs to this process, and cannot be pickled")
 
     def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
-        cotangent, residuals = arguments
+        if len(arguments) != 2 or keywords:
+            context.fail(TypeError, "a pullback takes one positional argument: a tree like the result")
+        residuals, cotangent = arguments
         saved, count = flat(context, residuals).leaves, len(self._derivative.captured)
         sizes = (size for size in saved[count:] if isinstance(size, Index))
         models = [
@@ -217,7 +223,7 @@ class _Transpose(Compiled):
         return self._inputs.with_floats(self._derivative.apply(context.builder, saved[:count], seeds))
 
 
-def _pullback(cotangent: Any, residuals: Any) -> None:
+def _pullback(residuals: Any, cotangent: Any) -> None:
     """Lends a `_Transpose` its name and those of its parameters."""
 
 

@@ -8,7 +8,7 @@ The backward loop carries the adjoints of the carries, and those of the variable
 outside. It gets a forward value in the first of these ways that works:
 
 1. From an array in which it still stands (`routes.py`), or by cheap work from other values (`saving.py`).
-2. By running the iteration again, where that needs no carry and a tape would hold more than scalars.
+2. By running the iteration again, where that needs no earlier one and a tape would hold more than scalars.
 3. From a tape (`tapes.py`); or, where that would be too large, from a tape for one segment (`checkpoints.py`).
 
 Independent iterations have a transpose that counts up, and that is independent too but for what it adds to
@@ -96,7 +96,8 @@ class _Transposed:
                 inner.adjoints.add(loop.following[k], seed)
             self.forward = Region(loop.carries, inner.run(loop.body.ops), loop.body.results)
             self._backward = remove_dead_code(scope.close(inner.adjoints.take_all([*carries, *outside])))
-        self.plan = plan_saving(inner, self.forward, self._backward.free, is_serial=not self._in_order)
+        self._copies: list[Operand] = []
+        self.plan = plan_saving(inner, self.forward, self._backward.free)
         if not all(isinstance(var.type, Scalar) for var in self.plan.saved):
             self._try_running_again()
 
@@ -112,16 +113,27 @@ class _Transposed:
 
     def _try_running_again(self) -> None:
         loop, builder = self._loop, self._builder
-        if not set(self.plan.saved).isdisjoint(loop.carries) or not can_rerun(loop):
+        # Independent iterations can work once more on a copy of their arrays, if that copy is made only once.
+        may_copy = self._in_order and not self._sweep.is_in_loop
+        copied = [
+            k for k, carry in enumerate(loop.carries) if may_copy and is_array(carry) and not carry.sizes
+        ]
+        others = set(loop.carries).difference(loop.carries[k] for k in copied)
+        if not others.isdisjoint(self.plan.saved) or not can_rerun(loop):
             return
         with builder.inside(builder.scope()) as scope:
             scope.facts.assume_below(loop.index, loop.count)
             rerun = Rerun(builder, self.routes.find)
+            for var in (*self._backward.parameters, *(loop.carries[k] for k in copied)):
+                scope.parameter(rerun.renew(var))
             rerun.run(self.forward.ops)
-            seeds = [scope.parameter(rerun.renew(var)) for var in self._backward.parameters]
-            whole = remove_dead_code(scope.close(rerun.inline(self._backward, seeds)))
+            adjoints = rerun.inline(self._backward, rerun.operands(self._backward.parameters))
+            whole = remove_dead_code(
+                scope.close((*adjoints, *rerun.operands(loop.following[k] for k in copied)))
+            )
         if not any(var in self.forward.defined or self._inner.is_overwritten(var) for var in whole.free):
             self._backward, self.plan = whole, NOTHING
+            self._copies = [loop.initial[k] for k in copied]
             builder.note(loop.location, "gradient: each iteration is recomputed, with its inner loops")
 
     def with_tapes(self, initial: Sequence[Operand], each: Index) -> tuple[Sequence[Op], Sequence[Operand]]:
@@ -130,10 +142,10 @@ class _Transposed:
         if tapes.stacks:
             steps = maximum(loop.count, 0) if is_counted(loop) else Index(USUAL_COUNT)
             self._sweep.stack_bytes[tapes.stacks[0]] = steps * each
-        finals = self._unwind(tapes, Replay(self._builder, self.routes.find), initial)
+        finals = self._unwind(tapes, Replay(self._builder, self.routes.find), [*initial, *self._copies])
         if loop.independent and self._in_order and not tapes.stacks:
             self._keep_promise()
-        return tapes.recording, finals
+        return tapes.recording, finals[: len(initial)]
 
     def with_checkpoints(
         self, initial: Sequence[Operand], each: Index
@@ -176,7 +188,7 @@ class _Transposed:
         ops, facts = self._builder.current.ops, self._builder.facts
         back = ops[-1]
         assert isinstance(back, nodes.Loop)
-        for position, carry in enumerate(back.carries):
+        for position, carry in enumerate(back.carries[: len(back.carries) - len(self._copies)]):
             order = self.routes.orders.get(self._moving[position]) if position < len(self._moving) else None
             if not is_array(carry):
                 if self._sweep.settings.exact or not isinstance(carry.type, Scalar):

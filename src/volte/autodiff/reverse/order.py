@@ -9,7 +9,7 @@ An access follows another in a later iteration of a loop around both, or later i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from volte.analysis.accesses import Access, accesses, space_of
 from volte.analysis.dependence import defined_within, versions
@@ -78,3 +78,23 @@ class Order:
         mentioned = {var for var, _ in access.space}.union(*(index.variables for index in expressions))
         local = sorted(mentioned & self._locals[owner], key=lambda var: var.order)
         return {var: Index.of(Var(INT64, var.interval)) for var in local}
+
+
+def first_writes(ops: Iterable[Op], active: frozenset[Var], facts: Facts) -> Iterator[Op]:
+    """The writes that fill new parts of an array without a derivative, as those of a concatenation do."""
+    earlier: dict[Var, tuple[Access, ...]] = {}
+    for op in ops:
+        if not isinstance(op, nodes.Update | nodes.Scatter) or op.result not in active:
+            continue
+        before = earlier.get(op.array) if op.array in active else ()
+        if before is None or len(before) >= MOST_WRITES:
+            continue
+        write = Access(op, space_of(op), ())
+        earlier[op.result] = (*before, write)
+        if all(_are_apart(write, other, facts) for other in before):
+            yield op
+
+
+def _are_apart(first: Access, second: Access, outside: Facts) -> bool:
+    facts = second.facts(first.facts(outside))
+    return any(map(facts.differ, first.indices, second.indices))

@@ -16,18 +16,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from volte.autodiff.activity import is_differentiable
 from volte.autodiff.replay import Replay, is_repeatable
 from volte.autodiff.reverse.min_cut import min_cut
 from volte.autodiff.reverse.sizes import guess
 from volte.autodiff.reverse.sweep import Sweep
-from volte.ir import nodes
 from volte.ir.nodes import Op, Region
-from volte.ir.table import OPERATIONS
 from volte.ir.types import Operand, StackType, element_of, is_array, shape_of, variables_of
 from volte.ir.values import Var
 
-SLOW = 24
 LEAST_BYTES = 4
 """Per scalar, or a float would give way to any number of flags up to eight."""
 
@@ -61,13 +57,9 @@ class Plan:
 NOTHING = Plan((), (), ())
 
 
-def plan_saving(sweep: Sweep, forward: Region, needed: Iterable[Var], is_serial: bool = False) -> Plan:
-    """The forward region's parameters must be its carries only; a loop's index counts as coming from outside.
-
-    `is_serial` says that the backward code cannot run in vectors. An `exp` then takes longer than a tape does.
-    """
-    repeated = (op for op in forward.ops if is_repeatable(op) and not (is_serial and _is_slow(op)))
-    makers = {result: op for op in repeated for result in op.results}
+def plan_saving(sweep: Sweep, forward: Region, needed: Iterable[Var]) -> Plan:
+    """The forward region's parameters must be its carries only; a loop's index counts as coming from outside."""
+    makers = {result: op for op in forward.ops if is_repeatable(op) for result in op.results}
 
     def costly(variables: Iterable[Var]) -> list[Var]:
         chosen = (var for var in variables if var in forward.defined or sweep.is_overwritten(var))
@@ -86,12 +78,6 @@ def plan_saving(sweep: Sweep, forward: Region, needed: Iterable[Var], is_serial:
     long = variables_of(size for var in sources if sweep.is_overwritten(var) for size in shape_of(var))
     cut, recomputed = min_cut(starts, sources, {var: _bytes(var, long) for var in sources})
     return _in_order(forward, cut, recomputed)
-
-
-def _is_slow(op: Op) -> bool:
-    return (
-        isinstance(op, nodes.Apply) and OPERATIONS[op.name].cost >= SLOW and is_differentiable(op.result.type)
-    )
 
 
 def _in_order(forward: Region, cut: set[Var], recomputed: set[Var]) -> Plan:

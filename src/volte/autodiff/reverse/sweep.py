@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from volte.autodiff.activity import overwritten_arrays
 from volte.autodiff.reverse.adjoints import Adjoints
+from volte.autodiff.reverse.order import first_writes
 from volte.autodiff.reverse.routes import Routes, RoutesWithin
 from volte.autodiff.settings import Settings
 from volte.ir import nodes
@@ -71,6 +72,7 @@ class Sweep:
         for op in ops:
             if isinstance(op, nodes.Check):
                 self.builder.facts.assume(op.condition)
+        self.first_writes |= frozenset(first_writes(ops, self.active, self.builder.facts))
         outer = self.builder.location
         forward: list[Op] = []
         for op in reversed(ops):

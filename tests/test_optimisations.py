@@ -261,3 +261,41 @@ def test_the_work_around_a_recurrence_runs_in_vectors(f):
     for n in (5, 127, 128, 129, 700):
         agrees(f, normal(n), normal(n), compiler=lambda _: compiled)
     agrees(f, np.zeros(300), np.zeros(300), compiler=lambda _: compiled)
+
+
+# Statements that share a loop
+
+
+def turned(z, w):
+    z *= w
+
+
+def relaxed_in_place(u, w):
+    step = np.sin(u) - w
+    u += step
+    w[:] = np.where(step > 0, u, -w)
+    return np.abs(step).max()
+
+
+def traded(u, w):
+    u[:], w[:] = u + w, u - w
+
+
+@pytest.mark.parametrize("f", [turned, relaxed_in_place, traded])
+def test_writes_over_one_box_are_one_loop(f):
+    u, w = normal(30), normal(31)[1:]
+    arguments = (u + 1j * w, w - 2j) if f is turned else (u, w)
+    assert len(final_loops(f, *arguments)) == 1
+    agrees_both_ways(f, *arguments)
+
+
+def test_writes_that_see_each_others_neighbours_stay_apart():
+    def f(u, w):
+        u[1:] += w[1:]
+        w[1:] += u[:-1]
+        kept = u * 2
+        u[:] = 0
+        u[:] += kept[::-1]
+        return kept
+
+    agrees_both_ways(f, normal(30), normal(31)[1:])

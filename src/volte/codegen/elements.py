@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from volte.codegen import operations
 from volte.codegen.emitter import Emitter
-from volte.codegen.text import Value, literal, stored_name, word
+from volte.codegen.text import Value, literal, sequence, stored_name, word
 from volte.ir import nodes
 from volte.ir.index import ONE, Index
 from volte.ir.types import element_of, shape_of
@@ -60,6 +60,8 @@ class _Access:
         self._count, self._mask = emitter.lanes.count, emitter.lanes.mask
         type = element_of(op.array)
         self._element, self._alignment = stored_name(type), type.bits // 8
+        self._has_masks = emitter.unit.module.target.vector_bytes == 64
+        """Masked stores are cheap only with AVX-512."""
         self._base = emitter.values[op.array]
         self.address = emitter.unit.facts.address(op.indices, shape_of(op.array))
         self._tag = emitter.unit.module.alias_tag(emitter.unit.buffers.pool(op.array))
@@ -152,6 +154,15 @@ class _Access:
             )
         return result
 
+    def _spread(self, value: Value, step: int) -> None:
+        """A strided store as dense ones, masked so that they leave the elements in between alone."""
+        code, count = self._code, self._count
+        for start in range(0, step * count, count):
+            picks = [position // step for position in range(start, start + count)]
+            wanted = sequence((position % step == 0 for position in range(start, start + count)), "i1")
+            mask = code.binary("and", wanted, code.shuffle(self._mask, picks)) if self._mask else wanted
+            self._store(self.address + start, code.shuffle(value, picks), mask)
+
     def store(self, value: Value) -> None:
         code, address, count, mask = self._code, self.address, self._count, self._mask
         if value.lanes == 1 and not self._emitter.varies(address):
@@ -162,6 +173,8 @@ class _Access:
             self._store(address, value, mask)
         elif stride == -1:
             self._store(address - (count - 1), self._reversed(value), mask and self._reversed(mask))
+        elif stride is not None and stride.value in range(2, WIDEST_SHUFFLED_STRIDE + 1) and self._has_masks:
+            self._spread(value, stride.constant)
         elif stride is not None and mask is None:
             for lane in range(count):
                 self._store(address + stride * lane, code.lane(value, word(lane)))

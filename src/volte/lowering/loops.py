@@ -21,6 +21,7 @@ from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
 from volte.ir.types import Operand, Shape, as_indices, element_of
 from volte.ir.values import FLOAT32, FLOAT64, Scalar, Var
+from volte.lowering.lockstep import Lockstep
 from volte.lowering.nests import Level, plan_nest
 
 SINGLE_PRECISION_RUN = 4096
@@ -50,6 +51,44 @@ class Lowering(Rewriter):
             return super().rewrite(op)
         whole = Box((ZERO,) * len(op.extents), self.builder.tidy(self.indices(op.extents)))
         return self.finish(op, self.traverse(op, whole, self.start(op)))
+
+    def in_lockstep(self, group: Lockstep) -> None:
+        """Lower the members as one nest, and bind their results."""
+        builder, first = self.builder, group.members[0]
+        extents = builder.tidy(self.indices(first.extents))
+        levels = max((plan_nest(member, extents, self._known, False) for member in group.members), key=len)
+        # One carry for each array, however many members write it, and one for each total.
+        carried: dict[Var, Operand] = {}
+        for member in group.members:
+            for result, start in zip(member.results, self.start(member), strict=True):
+                carried.setdefault(group.roots.get(result, result), start)
+        operators = {
+            result: operator
+            for member in group.members
+            if isinstance(member, nodes.Reduce)
+            for result, operator in zip(member.results, member.operators, strict=True)
+        }
+        outside = {root: self.operand(root) for root in carried}
+
+        def step(point: Shape, carries: Carries) -> Carries:
+            current = dict(zip(carried, carries, strict=True))
+            self.bound.update(current)
+            self.bind(first.body.parameters, point)
+            for array, indices in group.early:
+                # The builder remembers the element, for the member that asks for it after it is overwritten.
+                builder.read(current[array], self.indices(indices))
+            for member in group.members:
+                keys = [group.roots.get(result, result) for result in member.results]
+                after = self._step(member, tuple)(point, [current[key] for key in keys])
+                current.update(zip(keys, after, strict=True))
+                self.bind(member.results, after)
+            return list(current.values())
+
+        schedule = Schedule(tuple(map(operators.get, carried)))
+        finals = self._nest(levels, (ZERO,) * len(extents), list(carried.values()), step, schedule)
+        self.bound.update(outside)
+        by_root = dict(zip(carried, finals, strict=True))
+        self.bound.update({result: by_root[group.roots.get(result, result)] for result in group.results})
 
     def start(self, op: nodes.Parallel) -> Carries:
         if isinstance(op, nodes.Scatter):
@@ -101,8 +140,14 @@ class Lowering(Rewriter):
         schedule = self.schedule(op)
         if isinstance(op, nodes.Reduce):
             return self._reduce(op, levels, box.start, carries, schedule)
-        step = self._scatter_step(op) if isinstance(op, nodes.Scatter) else self._map_step(op, place)
-        return self._nest(levels, box.start, carries, step, schedule)
+        return self._nest(levels, box.start, carries, self._step(op, place), schedule)
+
+    def _step(self, op: nodes.Parallel, place: Callable[[Shape], Shape]) -> Step:
+        if isinstance(op, nodes.Reduce):
+            return lambda point, totals: list(
+                map(self._combine, op.operators, totals, self.inline(op.body, point))
+            )
+        return self._scatter_step(op) if isinstance(op, nodes.Scatter) else self._map_step(op, place)
 
     def _nest(
         self, levels: Sequence[Level], point: Shape, carries: Carries, step: Step, schedule: Schedule
@@ -163,9 +208,7 @@ class Lowering(Rewriter):
     ) -> Carries:
         builder, types, wide = self.builder, list(map(element_of, op.results)), self._total_types(op)
 
-        def step(point: Shape, before: Carries) -> Carries:
-            return list(map(self._combine, op.operators, before, self.inline(op.body, point)))
-
+        step = self._step(op, tuple)
         if types == wide:
             return self._nest(levels, origin, totals, step, schedule)
         depth = max((k for k, level in enumerate(levels) if not level.unrolled), default=0)

@@ -134,7 +134,8 @@ class _Scheduler:
         step = None if stride is None else stride.value
         if isinstance(op, nodes.Accumulate):
             return 3 if step in (1, -1) else LATENCY if step == 0 else lanes * (LANE_BY_LANE + 2)
-        if step is not None and abs(step) <= (WIDEST_SHUFFLED_STRIDE if isinstance(op, nodes.Read) else 1):
+        can_shuffle = isinstance(op, nodes.Read) or self._vector_bytes == 64
+        if step is not None and -1 <= step <= (WIDEST_SHUFFLED_STRIDE if can_shuffle else 1):
             return max(2 * abs(step) - 1, 1)
         return lanes * (LANE_BY_LANE if stride is not None else LANE_BY_LANE + 0.5)
 

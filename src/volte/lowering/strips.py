@@ -22,6 +22,7 @@ from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum, product,
 from volte.ir.nodes import IN_ORDER, Function, Op
 from volte.ir.types import Operand, Shape, element_of
 from volte.ir.values import Var
+from volte.lowering.lockstep import Lockstep, find_locksteps
 from volte.lowering.loops import Box, Carries, Lowering
 from volte.lowering.pipelines import FEWEST_ROWS, Pipeline, Stage, find_pipelines
 from volte.optimise.simplify import rebuild
@@ -48,7 +49,10 @@ class _Strips(Lowering):
     def __init__(self, function: Function, exact: bool, pipelines: Sequence[Pipeline]) -> None:
         self._pipelines: dict[Op, Pipeline] = {pipeline.sink: pipeline for pipeline in pipelines}
         self._stages: set[Op] = {stage.op for pipeline in pipelines for stage in pipeline.stages}
-        super().__init__(function, exact, moved=self._stages | self._pipelines.keys())
+        busy = self._stages | self._pipelines.keys()
+        groups = find_locksteps(function.body, busy, exact)
+        self._locksteps: dict[Op, Lockstep] = {op: group for group in groups for op in group.members}
+        super().__init__(function, exact, moved=busy | self._locksteps.keys())
         regions = (function.body, *(region for op in function.body.walk() for region in op.regions))
         self._wanted_whole = {array for region in regions for array in in_memory(region.results)}
         self._wanted_whole.update(
@@ -59,6 +63,11 @@ class _Strips(Lowering):
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if op in self._stages:
+            return None
+        if (group := self._locksteps.get(op)) is not None:
+            self.builder.note(op.location, "shares one loop with its neighbours")
+            if op is group.members[-1]:
+                self.in_lockstep(group)
             return None
         if isinstance(op, nodes.Map) and op.results and self._wanted_whole.isdisjoint(op.results):
             self.builder.note(

@@ -38,6 +38,14 @@ def _has_scatters(function: Function) -> bool:
     return any(isinstance(op, nodes.Scatter) for op in function.body.walk())
 
 
+def _interleaves(op: nodes.Scatter) -> bool:
+    """Whether it writes the results of one map side by side, as the parts of complex numbers lie."""
+    if not op.unique or len(op.extents) < 2 or op.extents[-1] != 2 or op.array in op.body.free:
+        return False
+    sources = (var.definition for var in op.body.free)
+    return any(isinstance(source, nodes.Map) and source.extents == op.extents[:-1] for source in sources)
+
+
 def _summed_axes(op: nodes.Scatter) -> list[int]:
     placing = variables_of(op.indices)
     if op.operator is None or op.enabled != TRUE or not placing & op.body.defined <= set(op.body.parameters):
@@ -131,6 +139,8 @@ class _Overwrites(_ToMap):
 
 class _Untangler(_ToMap):
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Scatter) and _interleaves(op):
+            return (self._part_by_part(op),)
         if not isinstance(op, nodes.Scatter) or op.array not in op.body.free:
             return super().rewrite(op)
         builder = self.builder
@@ -143,6 +153,14 @@ class _Untangler(_ToMap):
         if (starts := self._covered_from(op)) is not None:
             return (self._as_map(op, starts),)
         return (self._through_temporaries(new),)
+
+    def _part_by_part(self, op: nodes.Scatter) -> Operand:
+        """A scatter for each part, which can then share the loop of the map that computes them."""
+        builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents[:-1])
+        for part in range(op.extents[-1].constant):
+            body = builder.parallel_body(extents, lambda *point: self.inline(op.body, (*point, Index(part))))
+            array = builder.emit_scatter(array, extents, body, op.operator, unique=True)
+        return array
 
     def _through_temporaries(self, op: nodes.Scatter) -> Var:
         """First compute whatever the body computes, and only then write."""

@@ -32,15 +32,16 @@ def batch(
     """
     variance = Variance(region, builder.facts.nonnegative(count - 1))
     ops = list(_varying_ops(region, variance))
+    location = builder.location or next((op.location for op in ops if op.location), None)
     if (
         any(is_array(var) for op in ops for var in op.results)
         and can_distribute(region, variance)
         and (prefers_arrays or _gains_by_distribution(region, ops, variance, builder.facts))
     ):
-        builder.note(builder.location, "`vmap` gives each operation a batch axis")
+        builder.note(location, "`vmap` gives each operation a batch axis")
         results = distribute(builder, count, region, variance)
         return list(zip(results, map(variance.varies, region.results), strict=True))
-    builder.note(builder.location, "`vmap` runs the whole function once for each index")
+    builder.note(location, "`vmap` runs the whole function once for each index")
     return _lane_by_lane(builder, count, region, variance)
 
 

@@ -1,8 +1,8 @@
 """`reduce` and `scan` with any associative operator, as independent loops over blocks of rows.
 
     reduce   each block's total, in parallel; then those totals and the rows that are left over, in turn
-    scan     each block's own scan, in parallel; then for each block in turn, the last row before it is
-             combined with all its rows, in parallel
+    scan     each block's own scan, in parallel; a scan of the blocks' totals; then each row is
+             combined with the total before its block, in parallel
 
 Left stays left, so the operator need not commute. A block starts from its first row, so the neutral row is used
 once. The blocks depend only on sizes and on the number of threads, and with `exact` there are none.
@@ -84,6 +84,14 @@ def _reduce_general(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: L
     return _fold(builder, monoid, total, arrays, blocks * length, count - blocks * length)
 
 
+def rows_in_block(builder: Builder, count: Index, length: Index, number: Index) -> Index:
+    """The `length` stays in view, so that a derivative can prove that blocks do not overlap.
+
+    The name of the rest keeps a loop over a few blocks out of vectors, where one thread would get them all.
+    """
+    return minimum(length, builder.name(count - number * length))
+
+
 def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, exact: bool) -> Leaves:
     count = shape_of(arrays[0])[0]
     outputs: Leaves = [builder.empty(element_of(array), shape_of(array)) for array in arrays]
@@ -100,25 +108,37 @@ def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, exac
     length = builder.name(ceiling(count, monoid.shares(builder, count, count // 2)), least=1)
     blocks = builder.name(ceiling(count, length))
 
-    def rows_in(number: Index) -> Index:
-        return builder.name(minimum(length, count - number * length), least=1)
-
     def scan_block(number: Index, *current: Operand) -> Leaves:
         first, row = number * length, read_rows(builder, arrays, number * length)
         is_first = builder.apply("less", number, ONE)
         total = builder.branch(is_first, lambda: monoid(builder, neutral, row), lambda: row)
-        return in_turn(total, write_rows(builder, current, total, first), first + 1, rows_in(number) - 1)
-
-    def carry_into_next(number: Index, *current: Operand) -> Leaves:
-        first = (number + 1) * length
-        before = read_rows(builder, current, first - 1)
-
-        def step(k: Index, *inner: Operand) -> Leaves:
-            return write_rows(
-                builder, inner, monoid(builder, before, read_rows(builder, inner, first + k)), first + k
-            )
-
-        return builder.loop(rows_in(number + 1), current, step, independent(current))
+        return in_turn(total, write_rows(builder, current, total, first), first + 1, rows_in_block(builder, count, length, number) - 1)
 
     outputs = builder.loop(blocks, outputs, scan_block, independent(outputs))
-    return builder.loop(blocks - 1, outputs, carry_into_next)
+    return _carry_over(builder, monoid, outputs, blocks, length)
+
+
+def _carry_over(builder: Builder, monoid: Monoid, outputs: Leaves, blocks: Index, length: Index) -> Leaves:
+    """Combine each block but the first with all that comes before it. Every thread takes a piece of every block."""
+    count, later = shape_of(outputs[0])[0], builder.name(blocks - 1)
+    piece = builder.name(ceiling(length, blocks))
+
+    def accumulate(k: Index, *totals: Operand) -> Leaves:
+        total = monoid(builder, read_rows(builder, totals, k), read_rows(builder, totals, k + 1))
+        return write_rows(builder, totals, total, k + 1)
+
+    lasts = stacked(builder, later, lambda number: read_rows(builder, outputs, (number + 1) * length - 1))
+    prefixes = builder.loop(later - 1, lasts, accumulate)
+
+    def update_piece(number: Index, *current: Operand) -> Leaves:
+        previous, skipped = builder.name(number // blocks), builder.name(number % blocks) * piece
+        first, before = (previous + 1) * length + skipped, read_rows(builder, prefixes, previous)
+
+        def step(k: Index, *inner: Operand) -> Leaves:
+            total = monoid(builder, before, read_rows(builder, inner, first + k))
+            return write_rows(builder, inner, total, first + k)
+
+        rows = builder.name(minimum(piece, minimum(length - skipped, count - first)))
+        return builder.loop(rows, current, step, independent(current))
+
+    return builder.loop(later * blocks, outputs, update_piece, independent(outputs))

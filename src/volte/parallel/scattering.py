@@ -17,6 +17,7 @@ from volte.ir.builder import Builder
 from volte.ir.index import ONE, ZERO, Index, ceiling, minimum
 from volte.ir.types import Operand, as_index, shape_of
 from volte.ir.values import TRUE
+from volte.parallel.blocks import rows_in_block
 from volte.parallel.lanes import independent, read_rows, stacked, write_rows
 from volte.parallel.monoids import Monoid, picked
 
@@ -108,7 +109,7 @@ def _by_values(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves
             values = read_rows(builder, writes.values, first + k)
             return _take_in(builder, monoid, inner, values, number, writes.place(builder, first + k))
 
-        return builder.loop(builder.name(minimum(length, count - first)), current, step)
+        return builder.loop(rows_in_block(builder, count, length, number), current, step)
 
     tables = builder.loop(shares, list(map(table, arrays, neutral)), share, independent(arrays))
 

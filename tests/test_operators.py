@@ -6,12 +6,13 @@ import pickle
 
 import numpy as np
 import pytest
+from back_end import final_loops, through_every_pass
 from derivative_checks import check_derivatives, check_second_derivatives
 from interpreting import Interpreted
 from support import assert_same, interpreted, normal, traced
 
 import volte as vt
-from volte.ir import nodes
+from volte.ir import interpreter, nodes
 from volte.parallel import blocks, monoids, scattering
 
 
@@ -206,9 +207,12 @@ DIFFERENTIATED = {
     "scan products": lambda x: vt.scan(np.multiply, 1.0, x),
     "scan pairs": lambda x: vt.scan(compose, (1.0, 0.0), (x, x[::-1]))[1],
     "scan rows": lambda x: vt.scan(either, 0.0, x.reshape(-1, 2)),
-    "overwrite": lambda x: vt.scatter(x[:4] ** 2, INDICES[: len(x)], x**2),
-    "by values": lambda x: vt.scatter(x[:3], INDICES[: len(x)], x, either, 0.0),
-    "by places": lambda x: vt.scatter(x[:4], INDICES[: len(x)], x, lambda a, b: a * b / 2),
+    "overwrite": lambda x: vt.scatter(x[:4] ** 2, np.resize(INDICES, len(x)), x**2),
+    "by values": lambda x: vt.scatter(x[:3], np.resize(INDICES, len(x)), x, either, 0.0),
+    "rows by values": lambda x: vt.scatter(
+        x[:4].reshape(2, 2), np.resize(INDICES, len(x)) % 2, np.outer(x, x[:2]) / 2, either, 0.0
+    ),
+    "by places": lambda x: vt.scatter(x[:4], np.resize(INDICES, len(x)), x, np.logaddexp),
 }
 
 
@@ -222,14 +226,69 @@ def test_derivatives_to_second_order_at_zeros(name, small_blocks):
     check_second_derivatives(f, x)
 
 
+def gradient_of(name):
+    f = DIFFERENTIATED[name]
+    return vt.grad(lambda x: np.sum(np.sin(f(x))))
+
+
+def steps(f, x, monkeypatch, threads):
+    """How many ops the scheduled code runs in all, and how many of them outside threaded loops."""
+    counts, depth, run = [0, 0], [0], interpreter._Interpreter._run
+
+    def counted(self, op, operands):
+        if isinstance(op, nodes.Threads):
+            return (np.int64(threads),)
+        cost = np.size(operands[0]) if isinstance(op, nodes.Copy) else 1
+        counts[0] += cost
+        counts[1] += cost * (not depth[0])
+        is_threaded = isinstance(op, nodes.Loop) and op.schedule.threaded
+        depth[0] += is_threaded
+        results = run(self, op, operands)
+        depth[0] -= is_threaded
+        return results
+
+    with monkeypatch.context() as patch:
+        patch.setattr(interpreter._Interpreter, "_run", counted)
+        through_every_pass(f)(x)
+    return counts
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIATED if name not in ("overwrite", "by places")])
+def test_gradients_take_linear_work_and_nearly_all_of_it_is_threaded(name, small_blocks, monkeypatch):
+    (short, serial), (long, long_serial) = (
+        steps(gradient_of(name), vector(count) / 9, monkeypatch, threads=2) for count in (96, 288)
+    )
+    assert long < 3.3 * short
+    assert long_serial - serial < 0.02 * (long - short)
+
+
+@pytest.mark.parametrize("name", ["scan", "scan pairs", "by values", "by places"])
+def test_a_loop_over_a_few_blocks_is_threaded_and_not_put_in_vectors(name):
+    blocked = [
+        loop
+        for loop in final_loops(DIFFERENTIATED[name], vector(12))
+        if any(isinstance(op, nodes.Name) for op in loop.body.ops)
+    ]
+    assert blocked and all(loop.schedule.threaded and loop.schedule.lanes == 1 for loop in blocked)
+
+
 @pytest.mark.parametrize("name", ["pairs", "matrices", "several"])
-def test_native_threads_agree_with_one_loop(name):
+def test_native_threads_agree_with_one_loop(name, several_threads):
     op, neutral, make = MONOIDS[name]
-    xs = over(lambda x: np.tanh(x) / 50 + (np.eye(2) if x.ndim == 3 else 0), make(100_003))
+    xs = over(lambda x: np.tanh(x) / 500 + (np.eye(2) if x.ndim == 3 else name == "pairs"), make(100_003))
     run = lambda op, neutral, xs: (vt.reduce(op, neutral, xs), vt.scan(op, neutral, xs))
-    vt.set_threads(3)
-    measured = vt.profile(run, op, neutral, xs)
-    assert_same(measured.result, vt.jit(run, exact=True)(op, neutral, xs))
+    assert_same(vt.jit(run)(op, neutral, xs), vt.jit(run, exact=True)(op, neutral, xs))
+
+
+@pytest.mark.parametrize("neutral", [None, -np.inf])
+def test_native_threads_scatter_and_differentiate(neutral, several_threads):
+    values, indices = normal(100_003), np.arange(100_003) ** 2 % 11
+
+    def total(values):
+        return vt.scatter(np.zeros(11), indices, values, np.logaddexp, neutral).sum()
+
+    sums = 1 + np.bincount(indices, np.exp(values), 11)
+    assert_same(vt.value_and_grad(total)(values), (np.log(sums).sum(), np.exp(values) / sums[indices]))
 
 
 def test_from_plain_python_a_new_closure_is_no_new_compile():

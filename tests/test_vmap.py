@@ -249,6 +249,46 @@ def test_inverses(f):
     assert_same(interpreted(vt.inverse(vt.vmap(f)))(y), x)
 
 
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def test_calls_that_stay_calls():
+    assert_same(vt.vmap(fibonacci)(np.arange(9)), looped(fibonacci, np.arange(9)))
+    check_derivatives(Interpreted(vt.vmap(vt.noinline(prefix_in_place))), normal(3, 7))
+
+
+def test_effects_happen_in_order(capsys):
+    def f(x, rng):
+        def noisy(k, row):
+            print(k)
+            return row + rng.normal()
+
+        return vt.vmap(noisy)(np.arange(len(x)), x)
+
+    x = normal(3, 2)
+    assert_same(vt.jit(f)(x, np.random.default_rng(0)), x + np.random.default_rng(0).normal(size=(3, 1)))
+    assert capsys.readouterr().out.split() == ["0", "1", "2"]
+
+
+def test_a_mapped_pullback_gives_the_jacobian():
+    def jacobian(x):
+        return vt.vmap(vt.vjp(halved, x)[1])(np.eye(len(x)))[0]
+
+    x = normal(7)
+    assert_same(interpreted(jacobian)(x), np.diag(halved(x) / x))
+
+
+def test_a_custom_derivative_holds_inside_and_outside():
+    rounded = vt.custom_jvp(lambda x: np.round(x))
+    rounded.defjvp(lambda primals, tangents: (np.round(primals[0]), 3 * tangents[0]))
+    for gradient in (
+        vt.grad(lambda x: vt.vmap(rounded)(x).sum()),
+        vt.vmap(vt.grad(lambda x: rounded(x).sum())),
+    ):
+        assert_same(interpreted(gradient)(normal(2, 7)), np.full((2, 7), 3.0))
+
+
 def test_errors_of_one_call_are_raised():
     lookup = vt.vmap(lambda k, table: table[k] * table[0], (0, None))
     with pytest.raises(IndexError):

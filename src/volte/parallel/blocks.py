@@ -14,13 +14,13 @@ without a division, so they are right at zeros.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from volte.ir.builder import Builder
 from volte.ir.index import ONE, ZERO, Index, ceiling, minimum
 from volte.ir.types import Operand, element_of, is_array, shape_of
 from volte.parallel.lanes import element, independent, read_rows, stacked, write_rows
-from volte.parallel.monoids import Monoid, picked
+from volte.parallel.monoids import Mode, Monoid, picked
 
 Leaves = Sequence[Operand]
 
@@ -29,11 +29,13 @@ LEAST_DIVIDED_WORK = 16_000
 SCALAR_BLOCKS_PER_THREAD = 16
 
 
-def reduce(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, exact: bool) -> Leaves:
+def reduce(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode: Mode) -> Leaves:
     known, others, general = monoid.split(builder)
     results = {k: _reduce_known(builder, name, neutral[k], arrays[k]) for k, name in known.items()}
     if others:
-        totals = _reduce_general(builder, general, picked(neutral, others), picked(arrays, others), exact)
+        totals = _reduce_general(
+            builder, general, picked(neutral, others), picked(arrays, others), mode.exact
+        )
         results.update(zip(others, totals, strict=True))
     return [results[k] for k in range(len(arrays))]
 
@@ -92,9 +94,8 @@ def rows_in_block(builder: Builder, count: Index, length: Index, number: Index) 
     return minimum(length, builder.name(count - number * length))
 
 
-def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, exact: bool) -> Leaves:
+def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode: Mode) -> Leaves:
     count = shape_of(arrays[0])[0]
-    outputs: Leaves = [builder.empty(element_of(array), shape_of(array)) for array in arrays]
 
     def in_turn(total: Leaves, outputs: Leaves, first: Index, rows: Index) -> Leaves:
         def step(k: Index, *carries: Operand) -> Leaves:
@@ -103,42 +104,67 @@ def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, exac
 
         return builder.loop(rows, (*total, *outputs), step)[len(total) :]
 
-    if exact:
-        return in_turn(neutral, outputs, ZERO, count)
-    length = builder.name(ceiling(count, monoid.shares(builder, count, count // 2)), least=1)
+    if mode.exact:
+        return in_turn(neutral, _empty_like(builder, arrays), ZERO, count)
+    shares = monoid.shares(builder, count, count // 2)
+    piece = builder.name(ceiling(count, shares * shares), least=1)
+    length = builder.name(minimum(piece * shares, count), least=1)
     blocks = builder.name(ceiling(count, length))
 
     def scan_block(number: Index, *current: Operand) -> Leaves:
         first, row = number * length, read_rows(builder, arrays, number * length)
         is_first = builder.apply("less", number, ONE)
         total = builder.branch(is_first, lambda: monoid(builder, neutral, row), lambda: row)
-        return in_turn(total, write_rows(builder, current, total, first), first + 1, rows_in_block(builder, count, length, number) - 1)
-
-    outputs = builder.loop(blocks, outputs, scan_block, independent(outputs))
-    return _carry_over(builder, monoid, outputs, blocks, length)
-
-
-def _carry_over(builder: Builder, monoid: Monoid, outputs: Leaves, blocks: Index, length: Index) -> Leaves:
-    """Combine each block but the first with all that comes before it. Every thread takes a piece of every block."""
-    count, later = shape_of(outputs[0])[0], builder.name(blocks - 1)
-    piece = builder.name(ceiling(length, blocks))
+        rest = rows_in_block(builder, count, length, number) - 1
+        return in_turn(total, write_rows(builder, current, total, first), first + 1, rest)
 
     def accumulate(k: Index, *totals: Operand) -> Leaves:
         total = monoid(builder, read_rows(builder, totals, k), read_rows(builder, totals, k + 1))
         return write_rows(builder, totals, total, k + 1)
 
-    lasts = stacked(builder, later, lambda number: read_rows(builder, outputs, (number + 1) * length - 1))
+    partial = builder.loop(blocks, _empty_like(builder, arrays), scan_block, independent(arrays))
+    later = builder.name(blocks - 1)
+    lasts = stacked(builder, later, lambda number: read_rows(builder, partial, (number + 1) * length - 1))
     prefixes = builder.loop(later - 1, lasts, accumulate)
+    return _carry_over(builder, monoid, partial, prefixes, (piece, shares), not mode.is_transformed)
 
-    def update_piece(number: Index, *current: Operand) -> Leaves:
-        previous, skipped = builder.name(number // blocks), builder.name(number % blocks) * piece
-        first, before = (previous + 1) * length + skipped, read_rows(builder, prefixes, previous)
 
-        def step(k: Index, *inner: Operand) -> Leaves:
-            total = monoid(builder, before, read_rows(builder, inner, first + k))
-            return write_rows(builder, inner, total, first + k)
+def _empty_like(builder: Builder, arrays: Leaves) -> Leaves:
+    return [builder.empty(element_of(array), shape_of(array)) for array in arrays]
 
-        rows = builder.name(minimum(piece, minimum(length - skipped, count - first)))
-        return builder.loop(rows, current, step, independent(current))
 
-    return builder.loop(later * blocks, outputs, update_piece, independent(outputs))
+def _carry_over(
+    builder: Builder,
+    monoid: Monoid,
+    partial: Leaves,
+    prefixes: Leaves,
+    sizes: tuple[Index, Index],
+    in_place: bool,
+) -> Leaves:
+    """Combine the rows of each block but the first with the total before it.
+
+    The `sizes` are the rows in a piece and the pieces in a block, which keep all threads busy with few blocks.
+    Working `in_place` skips the first block, but a derivative would have to save what is overwritten.
+    """
+    count, (piece, pieces) = shape_of(partial[0])[0], sizes
+    skipped = pieces if in_place else ZERO
+
+    def update_piece(offset: Index, *current: Operand) -> Leaves:
+        number = skipped + offset
+        first, rows = number * piece, rows_in_block(builder, count, piece, number)
+
+        def each_row(change: Callable[[Leaves], Leaves]) -> Leaves:
+            def step(k: Index, *inner: Operand) -> Leaves:
+                row = read_rows(builder, inner if in_place else partial, first + k)
+                return write_rows(builder, inner, change(row), first + k)
+
+            return builder.loop(rows, current, step, independent(current))
+
+        def combined() -> Leaves:
+            before = read_rows(builder, prefixes, number // pieces - 1)
+            return each_row(lambda row: monoid(builder, before, row))
+
+        return builder.branch(builder.apply("less", number, pieces), lambda: each_row(tuple), combined)
+
+    outputs = partial if in_place else _empty_like(builder, partial)
+    return builder.loop(ceiling(count, piece) - skipped, outputs, update_piece, independent(outputs))

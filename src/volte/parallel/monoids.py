@@ -26,6 +26,14 @@ LEAST_SHARED_WORK = 100_000
 
 
 @dataclass(frozen=True, slots=True)
+class Mode:
+    exact: bool
+    """Whether the rows must be combined one after another."""
+    is_transformed: bool
+    """Whether the code will be differentiated."""
+
+
+@dataclass(frozen=True, slots=True)
 class Monoid:
     region: Region
     """Takes the leaves of the left row and then those of the right one, and yields leaves of the same types."""

@@ -5,7 +5,8 @@ An operator that the IR knows is one `Scatter`. For any other, threads divide th
     by values   each combines its share into a table of its own, and the tables are combined at the end
     by places   each goes through all the values, and takes those for its own range of rows
 
-The first needs a neutral row, and suits many values for few rows. As in `blocks.py`, derivatives need no rule.
+The first needs a neutral row, and suits many values for few rows. As in `blocks.py`, derivatives need no rule;
+those of the first way are parallel again.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from volte.ir.index import ONE, ZERO, Index, ceiling, minimum
 from volte.ir.types import Operand, as_index, shape_of
 from volte.ir.values import TRUE
 from volte.parallel.blocks import rows_in_block
-from volte.parallel.lanes import independent, read_rows, stacked, write_rows
-from volte.parallel.monoids import Monoid, picked
+from volte.parallel.lanes import element, independent, read_rows, stacked, write_rows
+from volte.parallel.monoids import Mode, Monoid, picked
 
 Leaves = Sequence[Operand]
 
@@ -41,10 +42,10 @@ class Writes:
         return as_index(builder.read(self.places, (number,)))
 
 
-def overwrite(builder: Builder, arrays: Leaves, writes: Writes, is_transformed: bool) -> Leaves:
+def overwrite(builder: Builder, arrays: Leaves, writes: Writes, mode: Mode) -> Leaves:
     """Once the last write to each row is known, the rest do not collide. For scalars that pays only in a derivative."""
     last = None
-    if is_transformed or any(len(shape_of(array)) > 1 for array in arrays):
+    if mode.is_transformed or any(len(shape_of(array)) > 1 for array in arrays):
         none = builder.full(shape_of(arrays[0])[:1], Index(-1))
         last = builder.scatter(none, (writes.count,), lambda k: ((writes.place(builder, k),), k), "maximum")
     pairs = zip(arrays, writes.values, strict=True)
@@ -71,7 +72,7 @@ def _scatter(
 
 
 def combine(
-    builder: Builder, monoid: Monoid, neutral: Leaves | None, arrays: Leaves, writes: Writes, exact: bool
+    builder: Builder, monoid: Monoid, neutral: Leaves | None, arrays: Leaves, writes: Writes, mode: Mode
 ) -> Leaves:
     known, others, general = monoid.split(builder)
     results = {
@@ -79,7 +80,7 @@ def combine(
     }
     if others:
         rest, own = picked(arrays, others), Writes(writes.places, picked(writes.values, others))
-        if neutral is not None and general.is_scalar and not exact:
+        if neutral is not None and not mode.exact and (general.is_scalar or mode.is_transformed):
             combined = _by_values(builder, general, picked(neutral, others), rest, own)
         else:
             combined = _by_places(builder, general, rest, own)
@@ -92,15 +93,16 @@ def _take_in(builder: Builder, monoid: Monoid, arrays: Leaves, values: Leaves, *
 
 
 def _by_values(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, writes: Writes) -> Leaves:
-    (size,), count = shape_of(arrays[0]), writes.count
+    size, count = shape_of(arrays[0])[0], writes.count
     shares = monoid.shares(builder, count, most=count // (2 * size))
     length = builder.name(ceiling(count, shares))
 
     def table(array: Operand, idle: Operand) -> Operand:
-        def start(number: Index, place: Index) -> Operand:
-            return builder.select(builder.apply("less", number, ONE), builder.read(array, (place,)), idle)
+        def start(number: Index, place: Index, *at: Index) -> Operand:
+            is_first = builder.apply("less", number, ONE)
+            return builder.select(is_first, builder.read(array, (place, *at)), element(builder, idle, at))
 
-        return builder.map((shares, size), start)
+        return builder.map((shares, *shape_of(array)), start)
 
     def share(number: Index, *current: Operand) -> Leaves:
         first = number * length

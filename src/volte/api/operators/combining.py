@@ -30,7 +30,7 @@ from volte.ir.types import ArrayType, Operand, Shape, as_var, fresh, is_array
 from volte.ir.values import Scalar
 from volte.library import core
 from volte.parallel import blocks, scattering
-from volte.parallel.monoids import Monoid
+from volte.parallel.monoids import Mode, Monoid
 
 MOST_PROMOTIONS = 4
 
@@ -38,13 +38,13 @@ MOST_PROMOTIONS = 4
 def reduce(context: Context, op: Value, neutral: Value, xs: Value) -> Value:
     rows = _Rows(context, xs, "xs")
     monoid, starts = rows.settle(op, neutral)
-    return rows.result(blocks.reduce(context.builder, monoid, starts, rows.contents(), context.options.exact))
+    return rows.result(blocks.reduce(context.builder, monoid, starts, rows.contents(), _mode(context)))
 
 
 def scan(context: Context, op: Value, neutral: Value, xs: Value) -> Value:
     rows = _Rows(context, xs, "xs")
     monoid, starts = rows.settle(op, neutral)
-    return rows.result(blocks.scan(context.builder, monoid, starts, rows.contents(), context.options.exact))
+    return rows.result(blocks.scan(context.builder, monoid, starts, rows.contents(), _mode(context)))
 
 
 def scatter(context: Context, dest: Value, indices: Value, values: Value, op: Value, neutral: Value) -> Value:
@@ -54,14 +54,16 @@ def scatter(context: Context, dest: Value, indices: Value, values: Value, op: Va
     written = _operands(context, (context.call(_values, *pair, places, op is not None) for pair in given))
     writes = scattering.Writes(arrays.materialise(context, context.call(np.ravel, places)), written)
     if op is None:
-        return rows.tree(scattering.overwrite(builder, rows.contents(), writes, context.stagings > 0))
+        return rows.tree(scattering.overwrite(builder, rows.contents(), writes, _mode(context)))
     monoid, kinds = rows.staged(op)
     for kind, type in zip(kinds, rows.types, strict=True):
         context.call(_require_fit, context.call(core.result_type, kind, type.dtype), type.dtype)
     starts = None if neutral is None else rows.neutral(rows.aligned(neutral, "`neutral`"))
-    return rows.tree(
-        scattering.combine(builder, monoid, starts, rows.contents(), writes, context.options.exact)
-    )
+    return rows.tree(scattering.combine(builder, monoid, starts, rows.contents(), writes, _mode(context)))
+
+
+def _mode(context: Context) -> Mode:
+    return Mode(context.options.exact, context.stagings > 0)
 
 
 class _Rows:

@@ -240,3 +240,10 @@ def test_vmap_of_recursion_and_its_gradient():
     f, rows = PROGRAMS["halves"], normal(7, 5)
     close(vt.vmap(f)(rows), list(map(f, rows)))
     close(vt.grad(lambda x: vt.vmap(f)(x).sum())(rows), vt.vmap(vt.grad(f))(rows))
+
+
+def test_a_third_derivative():
+    def power(x, n):
+        return 1.0 if n == 0 else x * power(x, n - 1)
+
+    assert vt.grad(vt.grad(vt.grad(power)))(2.0, 6) == 6 * 5 * 4 * 2.0**3

@@ -84,7 +84,7 @@ def call(
         return call_apart(context, function, arguments, keywords)
     elif _should_stay(context, identity, given):
         try:
-            return call_apart(context, function, arguments, keywords)
+            return call_apart(context, function, arguments, keywords, not context.active.get(identity))
         except CompileError as error:
             # What cannot cross a call may still be fine inlined. If not, the error comes up again.
             program.refused[identity] = error
@@ -162,7 +162,11 @@ def _note_copy(context: Context, identity: Hashable, copy: Region) -> None:
 
 
 def call_apart(
-    context: Context, function: Value, arguments: Sequence[Value], keywords: dict[str, Value]
+    context: Context,
+    function: Value,
+    arguments: Sequence[Value],
+    keywords: dict[str, Value],
+    is_optional: bool = False,
 ) -> Value:
     program, identity = context.program, _identity(function)
     levels = len(program.variants.open_for(identity))
@@ -170,7 +174,6 @@ def call_apart(
         _loosen_lists(context, function, (*arguments, *keywords.values()))
     request = (function, tuple(arguments), keywords)
     is_recursive = bool(levels or context.active.get(identity))
-    is_optional = identity in program.large and not is_recursive
     callee = subroutines.Callee(
         identity, _name(function), is_recursive, is_optional, identity in program.specialised
     )

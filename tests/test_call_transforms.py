@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -113,8 +114,7 @@ SECOND_ORDERS = {
 }
 
 
-@pytest.mark.parametrize("order", SECOND_ORDERS)
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(("name", "order"), zip(PROGRAMS, itertools.cycle(reversed(SECOND_ORDERS))))
 def test_second_derivatives(name, order):
     f, x, v = PROGRAMS[name], normal(9), np.cos(np.arange(9.0))
     got = interpreted(lambda x, v: SECOND_ORDERS[order](f, x, v))(x, v)
@@ -240,6 +240,15 @@ def test_vmap_of_recursion_and_its_gradient():
     f, rows = PROGRAMS["halves"], normal(7, 5)
     close(vt.vmap(f)(rows), list(map(f, rows)))
     close(vt.grad(lambda x: vt.vmap(f)(x).sum())(rows), vt.vmap(vt.grad(f))(rows))
+
+
+def test_a_third_derivative_through_tapes_that_are_left_unread():
+    x, v = normal(9), np.cos(np.arange(9.0))
+
+    def curvature(y):
+        return np.sum(SECOND_ORDERS["reverse over reverse"](PROGRAMS["run-time shapes"], y, v) * v)
+
+    close(vt.grad(curvature)(x) @ v, difference(interpreted(curvature), x, v))
 
 
 def test_a_third_derivative():

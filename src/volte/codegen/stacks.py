@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from volte.codegen.emitter import Emitter
-from volte.codegen.memory import allocated, detached
+from volte.codegen.memory import allocated, byte_size, detached
 from volte.codegen.text import Code, Value, Variable, element_name, word
 from volte.ir import nodes
 from volte.ir.types import TAPE, ArrayType, StackType, Type, as_var, is_array
-from volte.ir.values import Scalar
+from volte.ir.values import Scalar, Var
 
 STACK = "{ptr, i64, i64}"
 FIRST_CAPACITY = 32
@@ -62,6 +62,31 @@ def emit_push(emitter: Emitter, op: nodes.Push) -> None:
 
 
 def emit_pop(emitter: Emitter, op: nodes.Pop) -> None:
+    if not emitter.unit.callees:
+        _pop_last(emitter, op)
+        return
+    # Only across calls can a stack be left half read, and its adjoint so run out.
+    code, (rest, item), stack = emitter.code, op.results, emitter.operand(op.operands[0])
+    found = [Variable(code, stack), Variable(code, Value(type_name(item.type), 1, "zeroinitializer"))]
+    for has_item in code.either(code.binary("icmp ne", _fields(code, stack)[1], 0)):
+        if has_item:
+            _pop_last(emitter, op)
+            for variable, var in zip(found, op.results, strict=True):
+                variable.set(emitter.values[var])
+        elif is_array(item):
+            found[1].set(_zeros(emitter, item))
+    emitter.values[rest], emitter.values[item] = (variable.get() for variable in found)
+
+
+def _zeros(emitter: Emitter, array: Var) -> Value:
+    code, size = emitter.code, byte_size(emitter, array)
+    pointer = allocated(code, "volte_allocate", size)
+    symbol = code.declare("llvm.memset.p0.i64", "void", ("ptr", "i8", "i64", "i1"))
+    code.call(symbol, None, pointer, "i8 0", size, "i1 false")
+    return pointer
+
+
+def _pop_last(emitter: Emitter, op: nodes.Pop) -> None:
     code, (rest, item) = emitter.code, op.results
     block, length, capacity = _fields(code, emitter.operand(op.operands[0]))
     unit, _, units = _units(op.operands[0].type, item.type)

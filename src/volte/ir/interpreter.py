@@ -16,7 +16,7 @@ import numpy as np
 from volte.ir import nodes, table
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
-from volte.ir.types import Operand, as_var, element_of, open_axes
+from volte.ir.types import Operand, StackType, as_var, element_of, is_array, open_axes
 from volte.ir.values import INT64_RANGE, Var
 from volte.ir.verifier import MalformedIR
 
@@ -95,6 +95,10 @@ class _Interpreter:
                 return ((),)
             case nodes.Push() | nodes.Pack():
                 return (tuple(operands),)
+            case nodes.Pop() if not operands[0]:
+                item = op.results[1]
+                is_stack = isinstance(item.type, StackType)
+                return (), () if is_stack else _zeros(item, operands[1:])
             case nodes.Pop() | nodes.Unpack():
                 return tuple(operands[0])
             case nodes.Threads():
@@ -177,6 +181,11 @@ class _Interpreter:
             if not proceed:
                 break
         return carries
+
+
+def _zeros(var: Var, shape: Sequence[Any]) -> Any:
+    zeros = np.zeros(shape, element_of(var).dtype)
+    return zeros if is_array(var) else zeros[()]
 
 
 def _position(array: Any, indices: Sequence[Any]) -> tuple[int, ...]:

@@ -452,7 +452,10 @@ class Push(Op):
 
 
 class Pop(Op):
-    """`(stack, *shape)`: the shorter stack and its last item. The shape is that item's, if it is an array."""
+    """`(stack, *shape)`: the shorter stack and its last item. The shape is that item's, if it is an array.
+
+    An empty stack gives zeros. That is the adjoint of the items which a subroutine left on a tape unread.
+    """
 
 
 class Unpack(Op):

@@ -20,7 +20,7 @@ from volte.analysis.cost import size
 from volte.ir import nodes
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region
-from volte.ir.types import Shape, element_of, is_array, variables_of
+from volte.ir.types import Shape, element_of, is_array, shape_of, variables_of
 from volte.ir.values import FLOAT32, Var
 
 MOST_OPS = 150
@@ -89,7 +89,10 @@ class Lockstep:
                     return False
             if array in overwritten:
                 is_direct = op.body.defined.isdisjoint(variables_of(indices))
-                if roots[array] is not array or not is_certain or not is_direct:
+                is_inside = shape_of(array) == op.extents and indices == tuple(
+                    map(Index.of, members[0].body.parameters)
+                )
+                if roots[array] is not array or not (is_certain or is_inside) or not is_direct:
                     return False
                 early[array, indices] = None
         self.members, self.roots, self.early = members, roots, early

@@ -60,11 +60,7 @@ class _Scheduler:
     def _cheapest_loop(self, loop: nodes.Loop) -> float:
         count = usual(loop.count)
         scalar = count * max(self.cheapest(loop.body) + 1, _latency(loop))
-        if (
-            loop.count.interval[1] < 2
-            or not _runs_in_place(loop)
-            or not all(map(_has_vector_form, loop.body.walk()))
-        ):
+        if _is_brief(loop) or not _runs_in_place(loop) or not all(map(_has_vector_form, loop.body.walk())):
             return scalar
         varying = varying_variables(loop)
         schedule = loop.schedule if loop.schedule.lanes > 1 else self._widths(loop, varying)
@@ -175,6 +171,11 @@ def _runs_in_place(loop: nodes.Loop) -> bool:
         for carry, following in zip(loop.carries, loop.following, strict=True)
         if is_array(carry)
     )
+
+
+def _is_brief(loop: nodes.Loop) -> bool:
+    """A border of an element or two is not worth the code of a vector loop."""
+    return loop.count.interval[1] <= (4 if loop.schedule.is_border else 1)
 
 
 def _accumulates(loop: nodes.Loop) -> bool:

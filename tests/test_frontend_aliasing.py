@@ -94,6 +94,19 @@ def test_swapped_arguments_are_not_copied_in_the_loop(f):
     assert not any(isinstance(op, nodes.Map) for loop in loops for op in loop.body.walk())
 
 
+@pytest.mark.parametrize("steps", [0, 3, 4])
+def test_swapped_arguments_need_no_memory(steps):
+    def f(u, v, steps):
+        for _ in range(steps):
+            v[1:-1] = 0.5 * (u[2:] + u[:-2])
+            u, v = v, u
+        return u
+
+    u, v = normal(5000), -normal(5000)
+    agrees(f, u, v, steps)
+    assert vt.profile(f, u, v, steps).peak_bytes < u.nbytes / 2
+
+
 def test_overlapping_slices_read_the_old_values():
     def f(a):
         a[1:] += a[:-1]

@@ -112,6 +112,20 @@ def test_masked_work_is_not_compacted(f):
     assert all(op.unique for op in ops if isinstance(op, nodes.Scatter))
 
 
+def test_flat_indices_are_not_checked_for_overflow_in_their_loop():
+    def f(a, rows, width):
+        for i in range(rows):
+            for j in range(width):
+                a[i * width + j] += 1
+
+    ops = traced(f, normal(42), 6, 7).body.walk()
+    assert not any(isinstance(op, nodes.Apply) and op.name.endswith("overflows") for op in ops)
+    compiled = vt.jit(lambda n, scale: sum(i * scale for i in range(n)))
+    assert [compiled(3, scale) for scale in (2, -2, 2**40)] == [6, -6, 3 * 2**40]
+    with pytest.raises(OverflowError):
+        compiled(3, 2**62)
+
+
 def test_gradient_through_masks():
     def f(a):
         a[a > 0] = np.log(a[a > 0])

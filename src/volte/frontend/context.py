@@ -77,6 +77,15 @@ class Compaction:
     """For each axis of the mask, an array that begins with the indices of those elements, in C order."""
 
 
+@dataclass(frozen=True, slots=True)
+class Swap:
+    """Two older roots are the two newer ones: in this order if the condition holds, and else in the other."""
+
+    older: tuple[Root, ...]
+    newer: tuple[Root, ...]
+    condition: Operand
+
+
 @dataclass(eq=False)
 class Path:
     """A stretch of code that may not run, or may run again: a side of a branch, or the body of a loop."""
@@ -140,6 +149,8 @@ class Context:
         """What the innermost loop, and those within it, found out in earlier attempts."""
         self.lagging: dict[Root, None] = {}
         """Every root that has lagged."""
+        self.swaps: dict[Root, Swap] = {}
+        """By each of their roots."""
         self.untyped: set[Var] = set()
         """Arrays made from lists that may be empty, for which NumPy would find no dtype."""
         self.outside_parallel: tuple[Scope, int] | None = None
@@ -207,7 +218,17 @@ class Context:
             return self._caught_up(root, ahead)
 
     def catch_up(self, root: Root, ahead: frozenset[Root]) -> None:
-        if ahead:
+        swap = self.swaps.get(root)
+        if swap and all(older.lag.content == ahead == set(swap.newer) for older in swap.older):
+            # One branch that only passes the buffers on needs no copy.
+            with self.builder.inside(self.paths[-1].scope):
+                pair = list(map(self.contents, swap.newer))
+                contents = self.builder.branch(swap.condition, lambda: pair, lambda: pair[::-1])
+            for older, content in zip(swap.older, contents, strict=True):
+                self.stored(older)
+                self.set(older, content)
+                self.set(older.lag, frozenset())
+        elif ahead:
             with self.builder.inside(self.paths[-1].scope):
                 self.set(root, self._caught_up(root, ahead))
             self.set(root.lag, root.lag.content - ahead)
@@ -363,14 +384,14 @@ class Context:
 
         def accept(candidate: Index) -> bool:
             # The two sides stay apart, since their difference might not fit in 64 bits.
-            right = Index(0, tuple(term for term in candidate.terms if term[1] > 0))
-            left = right - candidate
-            holds = candidate.evaluate(self._examples) >= 0 and all(
-                map(self.entry.facts.within, (left, right))
-            )
-            if holds:
-                self.guard("less_equal", left, right)
-            return holds
+            if candidate.evaluate(self._examples) < 0:
+                return False
+            for constant in (0, candidate.constant):
+                right = Index(constant, tuple(term for term in candidate.terms if term[1] > 0))
+                if all(map(self.entry.facts.within, (right - candidate, right))):
+                    self.guard("less_equal", right - candidate, right)
+                    return True
+            return False
 
         return facts.sufficient(goal, frozenset(self._examples if anything else self._sizes), accept)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from volte.errors import CompileError
 from volte.frontend import merging
-from volte.frontend.context import Context, Path, Raised
+from volte.frontend.context import Context, Path, Raised, Swap
 from volte.frontend.forms import (
     ArrayForm,
     Form,
@@ -28,6 +28,7 @@ from volte.frontend.forms import (
 from volte.frontend.merging import Extraction, Link
 from volte.frontend.values import (
     UNBOUND,
+    Array,
     Cell,
     Marks,
     Memory,
@@ -307,11 +308,37 @@ class _Loop:
             extraction.add(form, cell.content)
         return extraction
 
-    def _enter(self, operands: list[Operand]) -> None:
+    def _enter(self, operands: list[Operand]) -> list[Memory]:
         values, made = merging.rebuild(self.context, list(self.forms.values()), self.links, iter(operands))
         for cell, content in (*zip(self.forms, values, strict=True), *self.stale.items()):
             self.context.set(cell, content)
         self.marking.apply(self.context, made, keeps=True)
+        return made
+
+    def _notice_swaps(self, path: Path, entry: Extraction, made: Sequence[Memory]) -> None:
+        """An older root that went into the loop whole, and never had to catch up, is still one of those carried.
+
+        Its own contents are not needed any more, so the loop can work in its memory.
+        """
+        context, given = (
+            self.context,
+            [source.root for source in entry.sources if isinstance(source, Array) and source.whole],
+        )
+        groups: dict[tuple[Root, ...], list[Root]] = {}
+        for root in self.marking.handed_over:
+            holders = tuple(new for new in made if isinstance(new, Root) and root in new.links)
+            is_exact = all([alias.window for alias in new.links[root] or ()] == [None] for new in holders)
+            if is_exact and root in given and root not in path.before and root not in path.caught_up:
+                groups.setdefault(holders, []).append(root)
+        for newer, older in groups.items():
+            for root in older:
+                context.stored(root)
+                context.set(root, context.builder.empty(root.element, root.shape))
+            if len(newer) == len(older) == 2 and older[0] not in context.aliases(older[1]):
+                (alias,) = newer[0].links[older[0]] or ()
+                context.swaps.update(
+                    dict.fromkeys((*older, *newer), Swap(tuple(older), newer, alias.condition))
+                )
 
     def _attempt(self) -> bool:
         context, builder, location = self.context, self.context.builder, self.context.builder.location
@@ -352,7 +379,8 @@ class _Loop:
         for root, result in zip(path.carried, results[len(carries) :], strict=True):
             if root in written:
                 context.set(root, result)
-        self._enter(list(results))
+        made = self._enter(list(results))
+        self._notice_swaps(path, entry, made)
         return True
 
     def _settle(self, path: Path) -> list[Operand] | None:

@@ -245,8 +245,23 @@ def exact_index(builder: Builder, name: str, left: Index, right: Index) -> Index
     return result if is_manageable(result) else as_index(builder.apply(name, left, right))
 
 
+def _guard_sizes(context: Context, name: str, left: Index, right: Index) -> None:
+    """Guards that the arguments are small keep the checks of `a[i * width + j]` out of its loop."""
+    limit = 2**31 if name == "multiply" else 2**62
+    for side in (left, right):
+        if not context.require(limit - 1 - side, optional=True):
+            return
+        if not (
+            (name == "multiply" and context.require(side, optional=True))
+            or context.require(side + limit - 1, optional=True)
+        ):
+            return
+
+
 def checked_index(context: Context, name: str, left: Index, right: Index) -> Index:
     builder = context.builder
+    if any(path.repeats for path in context.paths) and not builder.facts.within(_EXACT[name](left, right)):
+        _guard_sizes(context, name, left, right)
     overflows = builder.apply(f"{name}_overflows", left, right)
     context.check(builder.apply("invert", overflows), OverflowError, TOO_LARGE)
     return exact_index(builder, name, left, right)

@@ -138,8 +138,12 @@ class Results:
         is_shared = root.leaf is not None or self._views[owner.root] > 1
         if is_shared and owner.imaginary and not array.imaginary:
             return self._part(array, owner)
+        swap = self._context.swaps.get(root)
         recipe: Recipe
-        if is_shared and array.whole and (root.leaf is None or owner.whole):
+        if swap and root in swap.newer and all(older.leaf is not None for older in swap.older):
+            # It is sure to be one of the caller's arrays.
+            recipe = Fixed(None)
+        elif is_shared and array.whole and (root.leaf is None or owner.whole):
             recipe = self._whole(owner)
         else:
             recipe = (self._view(array, owner) if is_shared else None) or self._new(array)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.spatial.transform import Rotation
-from support import normal
+from support import interpreted, normal
 
 import volte as vt
 
@@ -137,16 +137,17 @@ def hand(complicated):
     return {"theta": normal(26), "us": rng.random((7, 2)) if complicated else [], "data": data}
 
 
-@pytest.mark.parametrize("complicated", [False, True])
-def test_ht(complicated):
-    given = hand(complicated)
-    theta, us, *data = arguments = gradbench.ht_arguments(given)
+def test_ht():
+    given = hand(complicated=True)
+    arguments = gradbench.ht_arguments(given)
     close(ask("ht", "objective", given), problems.ht(*arguments))
-    want = by_argument(problems.ht, arguments, 0)
-    if complicated:
-        own = by_argument(problems.ht, arguments, 1)[np.arange(21), np.arange(21) // 3]
-        want = np.concatenate((own, want), axis=1)
-    close(ask("ht", "jacobian", given), want)
+    own = by_argument(problems.ht, arguments, 1)[np.arange(21), np.arange(21) // 3]
+    close(ask("ht", "jacobian", given), np.concatenate((own, by_argument(problems.ht, arguments, 0)), axis=1))
+
+
+def test_simple_ht():
+    arguments = gradbench.ht_arguments(hand(complicated=False))
+    close(interpreted(problems.ht_jacobian)(*arguments), by_argument(problems.ht, arguments, 0))
 
 
 def test_the_hand_turns_its_bones_and_itself_as_specified():

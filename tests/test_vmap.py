@@ -353,3 +353,13 @@ def test_writes_that_the_calls_would_share_are_refused():
 def test_it_pickles():
     mapped = pickle.loads(pickle.dumps(vt.vmap(softmax, 1, 1)))
     assert_same(interpreted(mapped)(normal(3, 2)), looped(softmax, normal(3, 2).T)[0].T)
+
+
+def test_the_disk_cache_tells_axes_apart():
+    x = {"a": normal(7, 7)}
+    first = lambda tree: tree["a"][0]
+    for _ in range(2):
+        before = vt.stats().compiles
+        for axis in (0, 1):
+            assert_same(vt.vmap(first, ({"a": axis},))(x), np.take(x["a"], 0, 1 - axis))
+    assert vt.stats().compiles == before

@@ -56,3 +56,23 @@ def check(seed, compiler=through_every_pass):
 def test_random_programs(distributes, monkeypatch):
     monkeypatch.setattr(batching, "_gains_by_distribution", lambda *_: distributes)
     assert sum(map(check, range(6))) >= 4
+
+
+def check_gradient(seed, compiler=through_every_pass):
+    """The gradient of the lanes' sum has each lane's own gradient in its rows, and their sum for a shared argument."""
+    program = random_programs.generate(seed, smooth=True, statements=3)
+    a, *rest = program.arguments()
+    stack, in_axes = np.stack([np.roll(a, k) for k in range(COUNT)]), (0, *[None] * 5)
+    try:
+        rows, shared = interpreted(vt.vmap(vt.grad(program.function, (0, 1)), in_axes))(stack, *rest)
+    except vt.CompileError:
+        return False
+    mapped = vt.vmap(program.function, in_axes)
+    got = compiler(vt.grad(lambda *arguments: mapped(*arguments).sum(), (0, 1)))(stack, *rest)
+    for mine, theirs in zip(got, (rows, shared.sum(axis=0))):
+        np.testing.assert_allclose(mine, theirs, 1e-7, 1e-7, err_msg=program.source)
+    return True
+
+
+def test_gradients_of_random_programs():
+    assert sum(map(check_gradient, range(3))) >= 2

@@ -24,11 +24,11 @@ from volte.parallel.variance import Variance, establishes_facts, is_harmless
 
 
 def batch(
-    builder: Builder, count: Index, region: Region, prefers_arrays: bool = False
+    builder: Builder, count: Index, region: Region, is_transformed: bool = False
 ) -> list[tuple[Operand, bool]]:
     """Each result of a region that takes the index, and whether it has a batch axis. If not, all lanes share it.
 
-    With `prefers_arrays`, the batch is distributed wherever that is possible.
+    If the code `is_transformed`, small arrays and loops get a batch axis too, since an inverse needs that form.
     """
     variance = Variance(region, builder.facts.nonnegative(count - 1))
     ops = list(_varying_ops(region, variance))
@@ -36,7 +36,7 @@ def batch(
     if (
         any(is_array(var) for op in ops for var in op.results)
         and can_distribute(region, variance)
-        and (prefers_arrays or _gains_by_distribution(region, ops, variance, builder.facts))
+        and _gains_by_distribution(region, ops, variance, builder.facts, is_transformed)
     ):
         builder.note(location, "`vmap` gives each operation a batch axis")
         results = distribute(builder, count, region, variance)
@@ -53,7 +53,9 @@ def _varying_ops(region: Region, variance: Variance) -> Iterator[Op]:
                 yield from _varying_ops(inner, variance)
 
 
-def _gains_by_distribution(region: Region, ops: Sequence[Op], variance: Variance, facts: Facts) -> bool:
+def _gains_by_distribution(
+    region: Region, ops: Sequence[Op], variance: Variance, facts: Facts, is_transformed: bool
+) -> bool:
     def rank(value: Operand) -> int:
         return sum(facts.resolve(size).interval[1] > LONGEST_AXIS for size in shape_of(value))
 
@@ -66,11 +68,10 @@ def _gains_by_distribution(region: Region, ops: Sequence[Op], variance: Variance
 
     if any(map(multiplies_shared_matrix, ops)):
         return True
-    if any(isinstance(op, nodes.Loop) for op in ops):
-        return False
     inputs = [op for op in ops if region.parameters[0] in op.uses]
     made = [var for op in ops if op not in inputs for var in op.results if is_array(var)]
-    if made and not any(map(rank, made)):
+    is_small, has_loop = made and not any(map(rank, made)), any(isinstance(op, nodes.Loop) for op in ops)
+    if (is_small or has_loop) and not (is_transformed and any(map(is_array, region.results))):
         return False
     # An intermediate with more axes than all that comes in or goes out could dwarf them, if a batch of it were stored.
     highest = max((1, *map(rank, region.results), *(rank(var) for op in inputs for var in op.results)))

@@ -66,7 +66,7 @@ def evaluate(
     if any(map(establishes_facts, region.ops)):
         # Work that the lanes share can then follow their checks.
         context.require(inputs.count - 1, optional=True)
-    results = batch(builder, inputs.count, region, prefers_arrays=context.stagings > 0)
+    results = batch(builder, inputs.count, region, is_transformed=context.stagings > 0)
     raise_again(context, failure)
     variance, leaves = Variance(region, has_lanes=True), []
     for staged, result, (axis, path) in zip(

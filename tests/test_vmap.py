@@ -249,6 +249,12 @@ def test_inverses(f):
     assert_same(interpreted(vt.inverse(vt.vmap(f)))(y), x)
 
 
+def test_an_attempted_inverse_gives_a_flag_for_each_row():
+    attempt = vt.inverse(lambda x, scale: np.exp(x) * scale).attempt
+    x, ok, _ = interpreted(vt.vmap(attempt, (0, None)))(np.array([2.0, -1.0]), 2.0)
+    assert x[0] == 0 and list(ok) == [True, False]
+
+
 def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 

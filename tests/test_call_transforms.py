@@ -114,7 +114,7 @@ SECOND_ORDERS = {
 }
 
 
-@pytest.mark.parametrize(("name", "order"), zip(PROGRAMS, itertools.cycle(reversed(SECOND_ORDERS))))
+@pytest.mark.parametrize(("name", "order"), list(zip(PROGRAMS, itertools.cycle(reversed(SECOND_ORDERS)))))
 def test_second_derivatives(name, order):
     f, x, v = PROGRAMS[name], normal(9), np.cos(np.arange(9.0))
     got = interpreted(lambda x, v: SECOND_ORDERS[order](f, x, v))(x, v)

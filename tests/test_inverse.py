@@ -9,25 +9,10 @@ import random
 import numpy as np
 import pytest
 import support
-from support import leaves, normal
+from inverse_checks import close, fails, interpreted
+from support import normal
 
 import volte as vt
-
-
-def dense(tree):
-    if type(tree) in (tuple, list):
-        return type(tree)(map(dense, tree))
-    return tree.copy() if isinstance(tree, np.ndarray) and not tree.flags.c_contiguous else tree
-
-
-def interpreted(f):
-    return lambda *args, **kwargs: support.interpreted(f)(*dense(args), **kwargs)
-
-
-def close(got, want, tolerance=1e-9):
-    for mine, theirs in zip(leaves(got), leaves(want), strict=True):
-        assert mine.shape == theirs.shape
-        np.testing.assert_allclose(mine, theirs, rtol=tolerance, atol=tolerance)
 
 
 def round_trip(f, x, *known, slots=0, run=interpreted, **options):
@@ -44,14 +29,6 @@ def round_trip(f, x, *known, slots=0, run=interpreted, **options):
         close(f(run(g)(y, *known), *copy.deepcopy(known)), y)
     close((x, y, known), before, 0)
     return g
-
-
-def fails(g, y, *known, match=None, **keywords):
-    with pytest.raises(vt.NoSolution, match=match) as caught:
-        interpreted(g)(y, *known, **keywords)
-    _, ok, loss = interpreted(g.attempt)(y, *known, **keywords)
-    assert not ok and loss > 0
-    return str(caught.value)
 
 
 def leapfrog(state, dt, steps):
@@ -447,43 +424,11 @@ def test_bad_options_and_parameters():
         interpreted(vt.inverse(lambda x: (x, x)))(1.0)
 
 
-def fan_out(x):
-    y = np.sin(x)
-    return x - 0.5 * y  # here
+def selected(x):
+    return x[x > 0]  # here
 
 
-def summed(x):
-    total = np.exp(x).sum()  # here
-    return total + 1
-
-
-def tent(x):
-    y = x + 1
-    return np.where(y < 0.5, 2 * y, 2 - 2 * y)  # here
-
-
-def differences(x):
-    return x[1:] - x[:-1]  # here
-
-
-def halved(x):
-    while x[0] > 1:  # here
-        x = x / 2
-    return x
-
-
-def half_a_state(x):
-    q, p = x[:3], x[3:]
-    for _ in range(len(x) * 10):  # here
-        q, p = p, q + np.sin(p)
-    return q
-
-
-def special(x):
-    return math.erf(x[0])  # here
-
-
-@pytest.mark.parametrize("f", [fan_out, summed, tent, differences, halved, half_a_state, special])
+@pytest.mark.parametrize("f", [selected])
 def test_refusals_name_the_line(f):
     (line,) = (text.strip() for text in inspect.getsource(f).splitlines() if text.endswith("# here"))
     with pytest.raises(vt.CompileError, match="Remedy") as caught:

@@ -55,11 +55,9 @@ class Program:
         return values
 
     def _solve(self, builder, region, given, known):
-        inversion, count = Inversion(builder, region), len(region.results)
-        parameters = dict(zip(inversion.slots, given[count:])) if given[count:] else None
-        solution = inversion.solve(
-            given[:count], parameters, [None] * len(self._unknown), Options(check=False)
-        )
+        inversion, count = Inversion(builder, region, options=Options(check=False)), len(region.results)
+        chooser = inversion.given(dict(zip(inversion.slots, given[count:]))) if given[count:] else None
+        solution = inversion.solve(given[:count], chooser)
         return *solution.values, solution.verdict.ok, solution.verdict.loss
 
     def assert_complete(self, x, known=()):

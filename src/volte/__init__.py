@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from volte.api.export import export
     from volte.api.gradient_checks import check_grads
     from volte.api.inspection import lower, profile, stats
-    from volte.api.inverses import inverse
+    from volte.api.inverses import custom_inverse, inverse, reorient
     from volte.api.parallel import reduce, scan, scatter, vmap
     from volte.api.slopes import Monotonicity, monotonicity, slope_bounds
     from volte.library.shifts import shift_right_logical
@@ -25,6 +25,7 @@ __all__ = [
     "Monotonicity",
     "NoSolution",
     "check_grads",
+    "custom_inverse",
     "custom_jvp",
     "custom_vjp",
     "explain",
@@ -41,6 +42,7 @@ __all__ = [
     "prange",
     "profile",
     "reduce",
+    "reorient",
     "scan",
     "scatter",
     "set_threads",
@@ -61,7 +63,7 @@ _NAMES_BY_MODULE = {
     "volte.api.explanation": ("explain",),
     "volte.api.export": ("export",),
     "volte.api.inspection": ("lower", "profile", "stats"),
-    "volte.api.inverses": ("inverse",),
+    "volte.api.inverses": ("custom_inverse", "inverse", "reorient"),
     "volte.library.shifts": ("shift_right_logical",),
     "volte.api.parallel": ("reduce", "scan", "scatter", "vmap"),
     "volte.api.slopes": ("Monotonicity", "monotonicity", "slope_bounds"),

@@ -32,10 +32,16 @@ class Request:
     has_aux: bool
     mode: str
     memory: int | None
+    reversible: bool
 
     @staticmethod
     def of(
-        kind: str, argnums: Any = 0, has_aux: Any = False, mode: Any = "auto", memory: Any = None
+        kind: str,
+        argnums: Any = 0,
+        has_aux: Any = False,
+        mode: Any = "auto",
+        memory: Any = None,
+        reversible: Any = False,
     ) -> Request:
         several = isinstance(argnums, tuple | list)
         try:
@@ -47,7 +53,7 @@ class Request:
         if memory is not None and not (hasattr(memory, "__float__") and memory >= 0):
             raise ValueError(f"`memory` must be a number of bytes, not {memory!r}")
         limit = None if memory is None else int(min(memory, 2**62))
-        return Request(kind, positions, several, bool(has_aux), mode, limit)
+        return Request(kind, positions, several, bool(has_aux), mode, limit, bool(reversible))
 
 
 class Evaluated:
@@ -96,7 +102,12 @@ _detach = Evaluated(copy.deepcopy, "rules", "detach")
 
 
 def grad(
-    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    memory: int | None = None,
+    reversible: bool = False,
 ) -> Function:
     """The compiled gradient of `f`, which must return one float.
 
@@ -107,15 +118,23 @@ def grad(
         argnums: the position of the argument to differentiate by. A tuple gives a tuple of gradients.
         has_aux: `f` returns a pair `(value, aux)`, and the result is `(gradient, aux)`.
         memory: a loop that would save more bytes than this keeps checkpoints instead, and runs twice.
+        reversible: rebuild the states of loops with their inverses instead of saving them, where that works.
     """
-    return _derive(f, "grad", argnums=argnums, has_aux=has_aux, memory=memory)
+    return _derive(f, "grad", argnums=argnums, has_aux=has_aux, memory=memory, reversible=reversible)
 
 
 def value_and_grad(
-    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    memory: int | None = None,
+    reversible: bool = False,
 ) -> Function:
     """Like `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`. `f` runs once."""
-    return _derive(f, "value_and_grad", argnums=argnums, has_aux=has_aux, memory=memory)
+    return _derive(
+        f, "value_and_grad", argnums=argnums, has_aux=has_aux, memory=memory, reversible=reversible
+    )
 
 
 def jacobian(
@@ -125,6 +144,7 @@ def jacobian(
     has_aux: bool = False,
     *,
     memory: int | None = None,
+    reversible: bool = False,
 ) -> Function:
     """The compiled Jacobian of `f`: its result's tree, with the argument's tree in place of each leaf.
 
@@ -133,14 +153,26 @@ def jacobian(
     Args:
         mode: "forward" takes one pass for each input, and "reverse" one for each output. "auto" takes the fewer.
     """
-    return _derive(f, "jacobian", argnums=argnums, has_aux=has_aux, mode=mode, memory=memory)
+    return _derive(
+        f, "jacobian", argnums=argnums, has_aux=has_aux, mode=mode, memory=memory, reversible=reversible
+    )
 
 
 def hessian(
-    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, memory: int | None = None
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    memory: int | None = None,
+    reversible: bool = False,
 ) -> Function:
     """The compiled second derivatives of `f`: the forward Jacobian of its reverse Jacobian."""
-    return jacobian(jacobian(f, argnums, "reverse", has_aux, memory=memory), argnums, "forward", has_aux)
+    return jacobian(
+        jacobian(f, argnums, "reverse", has_aux, memory=memory, reversible=reversible),
+        argnums,
+        "forward",
+        has_aux,
+    )
 
 
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
@@ -153,13 +185,17 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     return _derive(f, "jvp", has_aux=has_aux)(*primals, tangents)
 
 
-def vjp(f: Function, *primals: Any, has_aux: bool = False, memory: int | None = None) -> Any:
+def vjp(
+    f: Function, *primals: Any, has_aux: bool = False, memory: int | None = None, reversible: bool = False
+) -> Any:
     """`(f(*primals), pullback)`; and `aux`, if there is one.
 
     `pullback(cotangent)` takes a tree like the result, and gives a tuple with a gradient for each primal.
     It may be called any number of times. Integers get None.
     """
-    result, transpose, residuals = _derive(f, "vjp", has_aux=has_aux, memory=memory)(*primals)
+    result, transpose, residuals = _derive(f, "vjp", has_aux=has_aux, memory=memory, reversible=reversible)(
+        *primals
+    )
     pullback = _bind(transpose, residuals)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 

@@ -9,29 +9,26 @@ Nothing here changes the state. An op that cannot be solved yet raises `Stuck`, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from volte.inversion import plan
+from volte.inversion.choosers import Choice
 from volte.inversion.dependence import dependents, sliced
-from volte.inversion.equation import Equation, Generator
+from volte.inversion.equation import Equation, Rule
 from volte.inversion.footprints import Footprint, footprint
 from volte.inversion.plan import Piece, Plan, Step, Stuck
 from volte.inversion.rules import find_rule
-from volte.inversion.slots import Kind, Slot
+from volte.inversion.slots import Slot
 from volte.inversion.state import State, variable
 from volte.inversion.terms import Term
 from volte.inversion.verdict import Reasons, Verdict
 from volte.ir import nodes
 from volte.ir.builder import AnyOp, Builder
-from volte.ir.facts import Facts
 from volte.ir.index import maximum
 from volte.ir.nodes import Op, Region
 from volte.ir.types import Shape, is_array, use, variables_of
 from volte.ir.values import TRUE, Var
 from volte.optimise.dead_code import remove_dead_code
-
-Planner = Callable[[Region, Sequence[Var], Facts, bool], Plan]
-"""Plans a region for its targets. The flag says whether it may turn values into slots."""
 
 ONE_AT_A_TIME = "write it so that each unknown is used once on the way to a result, or is recovered elsewhere"
 RETURN_MORE = "return the values that it needs as well, or make them known arguments"
@@ -42,7 +39,7 @@ def entangled(op: Op) -> Stuck:
     return Stuck(cause, ONE_AT_A_TIME, op.location)
 
 
-def backward_step(op: Op, state: State, planner: Planner) -> Step:
+def backward_step(op: Op, state: State) -> Step:
     match op:
         case nodes.Apply():
             return _apply(op, state)
@@ -58,11 +55,11 @@ def backward_step(op: Op, state: State, planner: Planner) -> Step:
         case nodes.Scatter() if op.operator is not None:
             return _accumulation(op, state)
         case nodes.Map() | nodes.Scatter():
-            return _elementwise(op, state, planner)
+            return elementwise(op, state)
         case nodes.Loop():
-            return _loop(op, state, planner)
+            return _loop(op, state)
         case nodes.Branch():
-            return _branch(op, state, planner)
+            return _branch(op, state)
     raise _irreducible(op)
 
 
@@ -79,7 +76,7 @@ def written_cells(op: nodes.Update | nodes.Scatter, state: State) -> Footprint:
         return footprint(state.facts, op.array, (), op.indices)
     if op.enabled != TRUE:
         raise Stuck("cannot invert a write under a mask", "use `np.where` with a known mask", op.location)
-    return _cells(op, op.array, op.indices, state)
+    return cells_of(op, op.array, op.indices, state)
 
 
 def _require_known_place(op: Op, known: bool) -> None:
@@ -87,7 +84,7 @@ def _require_known_place(op: Op, known: bool) -> None:
         raise Stuck("cannot invert indexing by an unknown index", RETURN_MORE, op.location)
 
 
-def _cells(op: nodes.Parallel, array: Var, indices: Shape, state: State) -> Footprint:
+def cells_of(op: nodes.Parallel, array: Var, indices: Shape, state: State) -> Footprint:
     unchecked = tuple(inner for inner in op.body.ops if not isinstance(inner, nodes.Check))
     places = remove_dead_code(Region(op.body.parameters, unchecked, indices))
     _require_known_place(op, state.unknown.isdisjoint(places.free))
@@ -104,16 +101,20 @@ def _apply(op: nodes.Apply, state: State) -> Step:
             raise entangled(op)
         which = f" for its operand number {positions[0] + 1}" if len(op.operands) > 1 else ""
         raise Stuck(f"cannot invert `{op.name}`{which}: it has no inverse rule", RETURN_MORE, op.location)
+    return plan.Solve(op, positions, unknown, rule, slots=slots_of(rule, op, positions))
+
+
+def slots_of(rule: Rule, op: nodes.Apply, positions: tuple[int, ...]) -> dict[Slot, Shape]:
     slots: dict[Slot, Shape] = {}
 
-    def note(kind: Kind, default: Term, _: Generator, dormant: bool) -> Term:
-        slots[Slot(kind, default.type, op.location, dormant)] = ()
-        return default
+    def note(choice: Choice) -> Term:
+        slots[Slot(choice.kind, choice.default.type, op.location, choice.dormant)] = ()
+        return choice.default
 
     scratch = Builder()
     known = [Term(scratch, operand) for k, operand in enumerate(op.operands) if k not in positions]
     rule(Equation(op, positions, Term(scratch, use(op.result)), known, Verdict(scratch, Reasons()), note))
-    return plan.Solve(op, positions, unknown, rule, slots=slots)
+    return slots
 
 
 def _accumulation(op: nodes.Scatter, state: State) -> Step:
@@ -123,18 +124,18 @@ def _accumulation(op: nodes.Scatter, state: State) -> Step:
     return plan.Retract(op)
 
 
-def _elementwise(op: nodes.Map | nodes.Scatter, state: State, planner: Planner) -> Step:
+def elementwise(op: nodes.Map | nodes.Scatter, state: State) -> Step:
     written = None
     if isinstance(op, nodes.Scatter):
         written = written_cells(op, state)
         if not (written.distinct or written.computed):
             raise Stuck("cannot invert a write that may hit a cell more than once", RETURN_MORE, op.location)
     else:
-        op = _known_part(op, state)
+        op = known_part(op, state)
     pieces, ops = [], []
     for inner in op.body.ops:
         if isinstance(inner, nodes.Read) and inner.array in state.unknown:
-            cells = _cells(op, inner.array, inner.indices, state)
+            cells = cells_of(op, inner.array, inner.indices, state)
             if not state.knows_cells(inner.array, cells):
                 pieces.append(Piece(inner.result, inner.array, cells))
                 continue
@@ -151,22 +152,24 @@ def _elementwise(op: nodes.Map | nodes.Scatter, state: State, planner: Planner) 
     facts = state.facts.child()
     for index, extent in op.space:
         facts.assume_below(index, extent)
+    domains = state.setting.domains
+    domains.update({piece.value: domains[piece.array] for piece in pieces if piece.array in domains})
     results = (op.value,) if isinstance(op, nodes.Scatter) else op.body.results
-    body = planner(Region(op.body.parameters, tuple(ops), results), [p.value for p in pieces], facts, False)
-    if any(body.slots.values()):
-        raise _shapeless(op)
-    return plan.Elementwise(op, body, tuple(pieces), written, slots=_lifted(op, [body], op.extents))
+    body = state.setting.plan(
+        Region(op.body.parameters, tuple(ops), results), [p.value for p in pieces], facts, False
+    )
+    return plan.Elementwise(op, body, tuple(pieces), written, slots=lifted(op, [body], op.extents, state))
 
 
-def _known_part(op: AnyOp, state: State) -> AnyOp:
+def known_part(op: AnyOp, state: State) -> AnyOp:
     """The op with the results that are known and depend on something unknown, and what they need."""
     varying = dependents((op,), state.missing(op))
     wanted = [var for var in op.results if var in varying and var not in state.unknown]
     return op if len(wanted) == len(op.results) else sliced(op, wanted)
 
 
-def _loop(op: nodes.Loop, state: State, planner: Planner) -> Step:
-    op = _known_part(op, state)
+def _loop(op: nodes.Loop, state: State) -> Step:
+    op = known_part(op, state)
     missing = state.missing(op)
     varying = dependents((op,), missing)
     if op in varying:
@@ -190,7 +193,7 @@ def _loop(op: nodes.Loop, state: State, planner: Planner) -> Step:
     ):
         cause = "cannot run this loop backwards: an array that it needs changes its size"
         raise Stuck(cause, "keep the arrays that the loop carries at one size", op.location)
-    body = planner(region, [op.carries[k] for k in unknown], facts, True)
+    body = state.setting.plan(region, [op.carries[k] for k in unknown], facts, True)
     if body.chooses and body.overdetermined:
         # What one step takes for a free choice, the step before it must then reproduce.
         raise entangled(op)
@@ -200,29 +203,29 @@ def _loop(op: nodes.Loop, state: State, planner: Planner) -> Step:
     for k in unknown:
         var = variable(op.initial[k])
         initial.append(var if var in state.unknown and var not in initial else None)
-    return plan.Rewind(op, body, unknown, tuple(initial), slots=_lifted(op, [body], (op.count,)))
+    return plan.Rewind(op, body, unknown, tuple(initial), slots=lifted(op, [body], (op.count,), state))
 
 
-def _branch(op: nodes.Branch, state: State, planner: Planner) -> Step:
+def _branch(op: nodes.Branch, state: State) -> Step:
     if not state.knows(op.condition):
         cause = "cannot invert a branch whose condition depends on the unknowns"
         raise Stuck(cause, "return the condition as well, or make it a known argument", op.location)
-    op = _known_part(op, state)
+    op = known_part(op, state)
     targets = state.missing(op)
     arms = []
     for truth, region in zip((True, False), op.regions, strict=True):
         facts = state.facts.child()
         facts.assume(op.condition, truth)
-        arms.append(planner(region, targets, facts, True))
-    return plan.Fork(op, tuple(arms), slots=_lifted(op, arms, ()))
+        arms.append(state.setting.plan(region, targets, facts, True))
+    return plan.Fork(op, tuple(arms), slots=lifted(op, arms, (), state))
 
 
-def _lifted(op: Op, plans: Iterable[Plan], axes: Shape) -> dict[Slot, Shape]:
+def lifted(op: Op, plans: Iterable[Plan], axes: Shape, state: State) -> dict[Slot, Shape]:
     """The slots of an op's regions as seen from outside, where the facts that kept sizes positive are gone."""
     slots = {}
     for inner in plans:
         for slot, shape in inner.slots.items():
-            if not variables_of(shape).isdisjoint(inner.region.defined):
+            if not variables_of(shape).isdisjoint(inner.region.defined | state.setting.counts):
                 raise _shapeless(op)
             slots[slot] = tuple(maximum(size, 0) for size in (*axes, *shape))
     return slots

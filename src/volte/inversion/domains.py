@@ -2,29 +2,35 @@
 
     %x in [-5, 0];  %u = multiply %x, -2.0            %u in [0, 10]
 
-They only steer the defaults of slots towards a preimage that is allowed, so they need not be exact: the solution
+They steer the defaults of slots and bound searches, so they may be too wide but never too narrow. The solution
 itself is tested against its domain.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 from volte.inversion.state import variable
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.nodes import Region
-from volte.ir.types import Operand
-from volte.ir.values import Var
+from volte.ir.types import Operand, element_of, value_of
+from volte.ir.values import INT64, Var
 
 Domain = tuple[Operand, Operand]
 
 AFFINE = frozenset(("add", "subtract", "negative", "multiply", "fma", "divide"))
 
 
-def spread(builder: Builder, region: Region, domains: Sequence[Domain | None]) -> dict[Var, Domain]:
-    """`domains` are those of the region's parameters. The limits are computed where the builder stands."""
-    found = {var: domain for var, domain in zip(region.parameters, domains, strict=True) if domain}
+def spread(
+    builder: Builder,
+    region: Region,
+    known: frozenset[Var],
+    found: dict[Var, Domain],
+    resolve: Callable[[Operand], Operand] = lambda operand: operand,
+) -> None:
+    """Add to the domains that were found. Their limits are computed where the builder stands."""
 
     def visit(inner: Region) -> None:
         for op in inner.ops:
@@ -39,16 +45,27 @@ def spread(builder: Builder, region: Region, domains: Sequence[Domain | None]) -
                 step(op)
 
     def step(op: nodes.Apply) -> None:
-        moving = [k for k, operand in enumerate(op.operands) if not operand.variables <= region.free]
-        if len(moving) == 1 and (op.name, *moving) != ("divide", 1):
-            (k,) = moving
-            if (source := variable(op.operands[k])) in found:
-                ends = [
-                    builder.apply(op.name, *op.operands[:k], end, *op.operands[k + 1 :])
-                    for end in found[source]
-                ]
+        moving = [k for k, operand in enumerate(op.operands) if not operand.variables <= known]
+        if len(moving) != 1 or (op.name, *moving) == ("divide", 1):
+            return
+        (k,) = moving
+        if (source := variable(op.operands[k])) in found:
+            others = [resolve(operand) for j, operand in enumerate(op.operands) if j != k]
+            cases = [(*others[:k], end, *others[k:]) for end in found[source]]
+            if not any(_may_wrap(op, operands) for operands in cases):
+                ends = [builder.apply(op.name, *operands) for operands in cases]
                 found[op.result] = builder.apply("minimum", *ends), builder.apply("maximum", *ends)
 
     if found:
         visit(region)
-    return found
+
+
+def _may_wrap(op: nodes.Apply, operands: Sequence[Operand]) -> bool:
+    type, values = element_of(op.result), list(map(value_of, operands))
+    if type.is_float:
+        return False
+    if None in values:
+        # A shift by an int64 that is not yet known is taken to be moderate.
+        return type is not INT64 or op.name == "multiply" or any(abs(v or 0) > 2**53 for v in values)
+    exact = getattr(operator, op.name[:3])(*values)
+    return not type.range[0] <= exact <= type.range[1]

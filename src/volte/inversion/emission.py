@@ -10,22 +10,29 @@ is right on those cells; pieces are written into it as they are solved.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from volte.errors import Failure
+from volte.autodiff.partials import times_partial
+from volte.errors import CompileError, Failure
 from volte.inversion import cells, plan
+from volte.inversion.choosers import Choice, Chooser, Given
 from volte.inversion.dependence import sliced
-from volte.inversion.domains import Domain
-from volte.inversion.equation import Equation, Generator, clamp
+from volte.inversion.domains import Domain, spread
+from volte.inversion.equation import SLACK, Equation
 from volte.inversion.footprints import Footprint
 from volte.inversion.plan import Plan, Step
-from volte.inversion.slots import Kind, Slot
-from volte.inversion.terms import Term
-from volte.inversion.totality import Cautious
-from volte.inversion.verdict import FINE, NO_LOSS, Verdict
+from volte.inversion.setting import Host
+from volte.inversion.slots import Slot
+from volte.inversion.state import variable
+from volte.inversion.terms import Term, clamp, comparison
+from volte.inversion.totality import CONDITION, Cautious, is_condition
+from volte.inversion.verdict import Measuring, Searching, Verdict
 from volte.ir import nodes
 from volte.ir.builder import Builder
+from volte.ir.folding import applied
 from volte.ir.index import ZERO, Index, maximum, minimum
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
@@ -40,7 +47,7 @@ from volte.ir.types import (
     shape_of,
     use,
 )
-from volte.ir.values import INT64, INT64_RANGE, SIZE_RANGE, Var
+from volte.ir.values import INT64, INT64_RANGE, SIZE_RANGE, TRUE, Var
 
 WRONG_PARAMETERS = Failure(
     ValueError,
@@ -54,12 +61,15 @@ class Emitter:
 
     forward: Cautious
     verdict: Verdict
-    parameters: Mapping[Slot, Operand] | None
-    domains: Mapping[Var, Domain]
+    chooser: Chooser
+    domains: dict[Var, Domain]
+    host: Host | None
     position: Shape | None = None
     """The forward indices of the maps and loops around the region, which address its slots. None at the top."""
     started: set[Var] = dataclasses.field(default_factory=set)
     """The arrays that have a value, be it only in part."""
+    exactly: list[Operand] = dataclasses.field(default_factory=list)
+    """The conditions that were required with some allowance for rounding, without that."""
 
     @property
     def builder(self) -> Builder:
@@ -68,12 +78,19 @@ class Emitter:
     def run(self, planned: Plan, given: Callable[[int], Operand]) -> tuple[Operand, ...]:
         """The values of the targets. `given` supplies a result of the region, once its shape can be computed."""
         outer, plausible = self.builder.location, self.forward.plausible
-        for step in planned.steps:
+        ahead = list(itertools.takewhile(lambda step: isinstance(step, plan.Forward), planned.steps))
+        computed = (var for step in ahead if isinstance(step, plan.Forward) for var in step.results)
+        known = planned.region.free.difference(planned.targets).union(computed)
+        for number, step in enumerate(planned.steps):
+            if number == len(ahead):
+                self._bound_domains(planned, known)
             self.builder.location = (step.op and step.op.location) or outer
             if self.position is None:
                 self._check_parameters(step)
             if isinstance(step, plan.Given):
-                self._bind(step.var, given(step.position))
+                self.bind(step.var, given(step.position))
+            elif isinstance(step, plan.Require):
+                self._require(step.op, planned.targets)
             else:
                 if self.forward.wary:
                     self.forward.plausible = self.builder.all((plausible, self.verdict.ok))
@@ -81,14 +98,50 @@ class Emitter:
         self.builder.location, self.forward.plausible = outer, plausible
         return self.forward.operands(map(use, planned.targets))
 
-    def _within(self, *point: Index) -> Emitter:
+    def within(self, verdict: Verdict, *point: Index) -> Emitter:
+        """For a region inside this one."""
         position = (*(self.position or ()), *point)
-        return dataclasses.replace(self, verdict=self.verdict.nested(), position=position, started=set())
+        return Emitter(self.forward, verdict, self.chooser, dict(self.domains), self.host, position)
 
-    def _term(self, operand: Operand) -> Term:
+    def lend_domains(self, region: Region, sources: Sequence[Var]) -> None:
+        """The parameters of a region that planning derived stand for these variables."""
+        pairs = zip(region.parameters, sources, strict=False)
+        self.domains.update({new: self.domains[old] for new, old in pairs if old in self.domains})
+
+    def _bound_domains(self, planned: Plan, known: frozenset[Var]) -> None:
+        """A condition that compares a target with a known value narrows its domain, and so steers the defaults."""
+        for check in filter(is_condition, planned.region.ops):
+            sides = (comparison(check.operands[0]) or ())[:2]
+            for side, (operand, other) in enumerate(zip(sides, reversed(sides), strict=True)):
+                var = variable(operand)
+                if var is not None and var in planned.targets and other.variables <= known:
+                    edge = self.term(other)
+                    ends = (-math.inf, math.inf) if edge.type.is_float else edge.type.range
+                    low, high = self.domain(var) or map(edge.like, ends)
+                    low, high = (
+                        (low.apply("maximum", edge), high) if side else (low, high.apply("minimum", edge))
+                    )
+                    self.domains[var] = low.operand, high.operand
+        spread(self.builder, planned.region, known, self.domains, self.forward.operand)
+
+    @property
+    def measures(self) -> bool:
+        return isinstance(self.verdict, Measuring)
+
+    def stretched(self, slope: Term, is_logarithm: bool = False) -> None:
+        """Count a forward step with this slope or determinant towards the log-determinant."""
+        assert isinstance(self.verdict, Measuring)
+        self.verdict.shrink(slope if is_logarithm else _log_of_size(slope))
+
+    def refuse_to_measure(self, what: str) -> None:
+        if self.measures:
+            remedy = "keep the map one-to-one in its floats, or return what it loses as well"
+            raise CompileError(f"there is no log-determinant: {what}", remedy, self.builder.location)
+
+    def term(self, operand: Operand) -> Term:
         return Term(self.builder, self.forward.operand(operand))
 
-    def _bind(self, var: Var, value: Operand) -> None:
+    def bind(self, var: Var, value: Operand) -> None:
         if var.type is INT64 and var.interval != INT64_RANGE:
             # The forward program's index expressions rely on this range.
             inside = self.builder.facts.simplify(
@@ -110,20 +163,20 @@ class Emitter:
                 self._solve(step)
             case plan.Unread():
                 value = forward.operand(use(step.piece.value))
-                self._place(step.piece.array, step.piece.cells, lambda: value)
+                self.place(step.piece.array, step.piece.cells, lambda: value)
             case plan.Unwrite():
-                self._bind(
+                self.bind(
                     step.unknown,
                     forward.load(forward.operand(step.op.result), forward.indices(step.op.indices)),
                 )
             case plan.Inherit():
-                self._bind(
+                self.bind(
                     step.op.array, self._keeping(step.op.array, step.pieces, forward.operand(step.op.result))
                 )
             case plan.Retract():
                 self._retract(step.op)
             case plan.Elementwise():
-                self._elementwise(step)
+                self.elementwise(step)
             case plan.Rewind():
                 self._rewind(step)
             case plan.Fork():
@@ -132,57 +185,150 @@ class Emitter:
                 cells.require_permutation(forward, self.verdict, forward.operand(step.array), step.pieces)
             case plan.Choose():
                 self._choose(step)
+            case plan.Assume():
+                self.bind(step.var, TRUE)
+            case plan.Confirm():
+                self._confirm(step)
+            case plan.Method():
+                step.solve(self)
+
+    # Conditions
+
+    def _confirm(self, step: plan.Confirm) -> None:
+        values = dict(zip(step.op.results, self.forward.fork().rewrite(step.op) or (), strict=True))
+        for var in step.results:
+            same = Term(self.builder, values[var]).equals(self.term(use(var)))
+            self.verdict.require(same, "this does not give the value that is needed here")
+
+    def _require(self, check: nodes.Check, targets: Sequence[Var]) -> None:
+        """A float that rounding has put just outside the closed side of a comparison counts as on its edge."""
+        holds, distance = self.term(check.condition), None
+        self.exactly.append(holds.operand)
+        compared = comparison(check.condition)
+        if compared and element_of(compared[0]).is_float:
+            low, high = map(self.term, compared[:2])
+            distance = low - high
+            if compared[2]:
+                near = (
+                    distance <= (abs(low).apply("minimum", abs(high)) + 1) * SLACK[low.type.bits]
+                ) & ~holds
+                for operand, edge in ((compared[0], high), (compared[1], low)):
+                    if (var := variable(operand)) in targets and var is not None:
+                        x = self.term(operand)
+                        self.bind(var, near.select(edge, x).apply("with_slope_of", x).operand)
+                        break
+                holds = holds | near
+        self.verdict.require(holds, CONDITION.message, distance)
 
     # Slots
 
     def _check_parameters(self, step: Step) -> None:
-        for slot, shape in step.slots.items() if self.parameters else ():
-            assert self.parameters is not None
-            for size, needed in zip(shape_of(self.parameters[slot]), self.forward.sizes(shape), strict=True):
+        if not isinstance(self.chooser, Given) or (isinstance(step, plan.Method) and step.checks_slots):
+            return
+        for slot, shape in step.slots.items():
+            given = shape_of(self.chooser.parameters[slot])
+            for size, needed in zip(given, self.forward.sizes(shape), strict=True):
                 self.builder.check(self.builder.apply("equal", size, needed), WRONG_PARAMETERS, size, needed)
 
-    def _slot(self, slot: Slot, default: Operand, *point: Index) -> Operand:
-        if self.parameters is None:
-            return default
-        value = self.parameters[slot]
-        return self.builder.read(value, (*(self.position or ()), *point)) if is_array(value) else value
+    def slot(self, slot: Slot, choice: Choice, *point: Index) -> Term:
+        return self.chooser.read(slot, choice, (*(self.position or ()), *point), self.verdict)
 
-    def _domain(self, var: Var) -> tuple[Term, Term] | None:
+    def slot_array(self, slot: Slot, shape: Shape, choice: Callable[..., Choice]) -> Operand:
+        """The values of a slot with axes of its own, or the one value of a slot without."""
+        if not shape:
+            return self.slot(slot, choice()).operand
+        (values,) = self.each(shape, True, lambda inner, *at: [inner.slot(slot, choice(*at)).operand])
+        return self.builder.map(shape, values)
+
+    def each(
+        self, extents: Shape, reads_slots: bool, body: Callable[..., Sequence[Operand]]
+    ) -> list[Callable[..., Operand]]:
+        """Run `body(emitter, *point)` over a box. Gives, for each of its results, its value at a point."""
+        builder, searching = self.builder, isinstance(self.verdict, Searching)
+        if searching and reads_slots:
+            return [_reader(builder, array) for array in self._in_turn(extents, body)]
+        count = 0
+
+        def element(*point: Index) -> Sequence[Operand]:
+            nonlocal count
+            inner = self.within(self.verdict.plain() if searching else self.verdict.nested(), *point)
+            count = len(values := body(inner, *point))
+            return *values, *inner.verdict.values
+
+        region = builder.parallel_body(extents, element)
+        self.verdict.include_all(extents, region, count)
+
+        def result(position: int) -> Callable[..., Operand]:
+            return lambda *at: Rewriter(builder).inline(region, at)[position]
+
+        return list(map(result, range(count)))
+
+    def _in_turn(self, extents: Shape, body: Callable[..., Sequence[Operand]]) -> Sequence[Operand]:
+        """A search takes its digits one after another, so its maps are loops."""
+        builder = self.builder
+        trial = builder.parallel_body(extents, lambda *at: body(self.within(self.verdict.nested(), *at), *at))
+
+        def level(verdict: Verdict, point: Shape, arrays: Sequence[Operand]) -> Sequence[Operand]:
+            if len(point) == len(extents):
+                values = zip(arrays, body(self.within(verdict, *point), *point), strict=True)
+                return [builder.update(array, point, value) for array, value in values]
+            return verdict.loop(
+                extents[len(point)], arrays, lambda index, inner, *held: level(inner, (*point, index), held)
+            )
+
+        return level(self.verdict, (), [builder.empty(element_of(value), extents) for value in trial.results])
+
+    def domain(self, var: Var) -> tuple[Term, Term] | None:
         limits = self.domains.get(var)
         return limits and (Term(self.builder, limits[0]), Term(self.builder, limits[1]))
 
     def _solve(self, step: plan.Solve) -> None:
         slots = iter(step.slots)
 
-        def supply(_kind: Kind, default: Term, _generate: Generator, _dormant: bool) -> Term:
-            return Term(self.builder, self._slot(next(slots), default.operand))
+        def supply(choice: Choice) -> Term:
+            return self.slot(next(slots), choice)
 
-        known = [self._term(value) for k, value in enumerate(step.op.operands) if k not in step.positions]
-        z, domain = self._term(use(step.op.result)), self._domain(step.unknown)
+        known = [self.term(value) for k, value in enumerate(step.op.operands) if k not in step.positions]
+        z, domain = self.term(use(step.op.result)), self.domain(step.unknown)
         equation = Equation(step.op, step.positions, z, known, self.verdict, supply, domain)
-        self._bind(step.unknown, step.rule(equation).operand)
+        self.bind(step.unknown, step.rule(equation).operand)
+        if self.measures and element_of(step.unknown).is_float:
+            if any(slot.is_continuous for slot in step.slots):
+                self.refuse_to_measure(f"`{step.op.name}` is flat over a range of its operand")
+            self.stretched(self._slope(step))
+
+    def _slope(self, step: plan.Solve) -> Term:
+        op, z = step.op, self.term(use(step.op.result))
+        one, operands = constant(1, element_of(step.unknown)), self.forward.operands(op.operands)
+        if op.name == "with_slope_of":
+            return z.like(1)
+        first, *others = (
+            Term(self.builder, times_partial(self.builder, op.name, k, one, z.operand, operands))
+            for k in step.positions
+        )
+        return sum(others, first)
 
     def _choose(self, step: plan.Choose) -> None:
         default = Term(self.builder, constant(step.default, element_of(step.var)))
-        if domain := self._domain(step.var):
+        if domain := self.domain(step.var):
             default = clamp(default, *domain)
+        choice = Choice(step.kind, default, domain=domain)
         if not is_array(step.var):
-            self._bind(step.var, self._slot(next(iter(step.slots)), default.operand))
+            self.bind(step.var, self.slot(next(iter(step.slots)), choice).operand)
             return
         array = self.forward.operand(step.var) if step.var in self.started else None
         shape = self.forward.sizes(shape_of(step.var))
         for slot, hole in zip(step.slots, step.holes, strict=True):
-            array = cells.write(
-                self.forward, array, shape, hole, lambda *at: self._slot(slot, default.operand, *at)
-            )
+            values = self.slot_array(slot, self.forward.sizes(hole.extents), lambda *_: choice)
+            array = cells.write(self.forward, array, shape, hole, _reader(self.builder, values))
         assert array is not None
-        self._bind(step.var, self._keeping(step.var, step.pieces, array))
+        self.bind(step.var, self._keeping(step.var, step.pieces, array))
 
     # Arrays
 
-    def _place(self, array: Var, place: Footprint, value: Callable[..., Operand]) -> None:
+    def place(self, array: Var, place: Footprint, value: Callable[..., Operand]) -> None:
         current = self.forward.operand(array) if array in self.started else None
-        self._bind(
+        self.bind(
             array, cells.write(self.forward, current, self.forward.sizes(shape_of(array)), place, value)
         )
 
@@ -205,45 +351,40 @@ class Emitter:
             return enabled, self.builder.apply("negative", value) if op.operator == "add" else value, *indices
 
         after, extents = self.forward.operand(op.result), self.forward.sizes(op.extents)
-        self._bind(op.array, self.forward.scatter(after, extents, write, op.operator, op.unique))
+        self.bind(op.array, self.forward.scatter(after, extents, write, op.operator, op.unique))
 
-    def _elementwise(self, step: plan.Elementwise) -> None:
+    def elementwise(self, step: plan.Elementwise) -> None:
         op, forward, builder = step.op, self.forward, self.builder
         extents, results = forward.sizes(op.extents), forward.operands(op.results)
 
-        def element(*point: Index) -> Sequence[Operand]:
+        def element(inner: Emitter, *point: Index) -> Sequence[Operand]:
             def given(position: int) -> Operand:
                 if step.written is None:
                     return builder.read(results[position], point)
                 return cells.read(forward, results[0], step.written, point)
 
-            inner = self._within(*point)
             forward.bind(op.body.parameters, point)
-            return *inner.run(step.body, given), *inner.verdict.values
+            inner.domains.update(
+                {p.value: self.domains[p.array] for p in step.pieces if p.array in self.domains}
+            )
+            return inner.run(step.body, given)
 
         if step.written is not None and not step.written.distinct:
             cells.require_distinct(forward, self.verdict, shape_of(results[0]), [step.written])
-        body = builder.parallel_body(extents, element)
-        self.verdict.include_all(extents, body)
-        for position, piece in enumerate(step.pieces):
-            self._place(piece.array, piece.cells, lambda *at: Rewriter(builder).inline(body, at)[position])
+        for piece, value in zip(step.pieces, self.each(extents, bool(step.slots), element), strict=True):
+            self.place(piece.array, piece.cells, value)
 
     # Control flow
 
     def _fork(self, step: plan.Fork) -> None:
         results = self.forward.operands(map(use, step.op.results))
-
-        def arm(planned: Plan) -> Sequence[Operand]:
-            inner = self._within()
-            return *inner.run(planned, results.__getitem__), *inner.verdict.values
-
-        condition = self.forward.operand(step.op.condition)
-        *values, code, loss = self.builder.branch(
-            condition, lambda: arm(step.arms[0]), lambda: arm(step.arms[1])
+        values = self.verdict.branch(
+            self.forward.operand(step.op.condition),
+            lambda verdict: self.within(verdict).run(step.arms[0], results.__getitem__),
+            lambda verdict: self.within(verdict).run(step.arms[1], results.__getitem__),
         )
-        self.verdict.include(code, loss)
         for var, value in zip(step.arms[0].targets, values, strict=True):
-            self._bind(var, value)
+            self.bind(var, value)
 
     def _rewind(self, step: plan.Rewind) -> None:
         op, forward, builder = step.op, self.forward, self.builder
@@ -251,27 +392,20 @@ class Emitter:
         known = [carry for carry in op.carries if carry in needed and carry not in step.body.targets]
         count, stacks = self._history(op, known)
 
-        def back(steps_done: Index, code: Operand, loss: Operand, *carries: Operand) -> Sequence[Operand]:
+        def back(steps_done: Index, verdict: Verdict, *carries: Operand) -> Sequence[Operand]:
             index = count - 1 - steps_done
             popped = [
                 builder.pop(stack, forward.type(var.type)) for stack, var in zip(carries, known, strict=False)
             ]
             forward.bind((op.index, *known), (index, *(item for _, item in popped)))
-            inner = self._within(index)
-            earlier = inner.run(step.body, carries[len(known) :].__getitem__)
-            verdict = Verdict(builder, self.verdict.reasons, code, loss)
-            verdict.include(*inner.verdict.values)
-            guarded.append(inner.verdict.code != FINE)
-            return *verdict.values, *(rest for rest, _ in popped), *earlier
+            earlier = self.within(verdict, index).run(step.body, carries[len(known) :].__getitem__)
+            return *(rest for rest, _ in popped), *earlier
 
-        guarded: list[bool] = []
         finals = forward.operands(use(op.results[k]) for k in step.unknown)
-        code, loss, *carries = builder.loop(count, (FINE, NO_LOSS, *stacks, *finals), back)
-        if any(guarded):
-            self.verdict.include(code, loss)
+        carries = self.verdict.loop(count, (*stacks, *finals), back)
         for var, value in zip(step.initial, carries[len(known) :], strict=True):
             if var is not None:
-                self._bind(var, value)
+                self.bind(var, value)
 
     def _history(self, op: nodes.Loop, known: Sequence[Var]) -> tuple[Index, Sequence[Operand]]:
         """The number of steps, and a stack of the values that each of these carries had, from a forward run."""
@@ -299,3 +433,14 @@ class Emitter:
         )
         taken, *history = (forward.rewrite(sliced(loop, results)) or ())[-len(results) :]
         return as_index(taken) if op.exits_early else count, history
+
+
+def _reader(builder: Builder, value: Operand) -> Callable[..., Operand]:
+    return lambda *at: builder.read(value, at) if is_array(value) else value
+
+
+def _log_of_size(slope: Term) -> Term:
+    """A scale that the program made with `exp` is not sent through `log` again."""
+    if power := applied(slope.operand, "exp"):
+        return Term(slope.builder, power[0])
+    return abs(slope).apply("log")

@@ -14,22 +14,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from volte.inversion.choosers import Choice, Generator
 from volte.inversion.slots import Kind
-from volte.inversion.terms import Term
+from volte.inversion.terms import Term, clamp
 from volte.inversion.verdict import Verdict
 from volte.ir import nodes
 from volte.ir.types import Operand, element_of, value_of
 from volte.ir.values import BOOL, Scalar, Var
 
-Generator = Callable[[Term], Term]
-Supplier = Callable[[Kind, Term, Generator, bool], Term]
-"""Gives a slot's value from its kind, its default, its generator and whether it is dormant."""
-
 SLACK = {32: 1e-5, 64: 1e-12}
 """By float width: how far rounding in later steps may have pushed a value out of its range."""
+TOLERANCE = {32: 1e-4, 64: 1e-9}
+"""By float width: how far, both relative and absolute, a solution may miss by default."""
 DEEPEST_SIGN_PROOF = 10
 
 
@@ -42,7 +42,7 @@ class Equation:
     known: Sequence[Term]
     """The other operands, in order."""
     verdict: Verdict
-    supplier: Supplier
+    supplier: Callable[[Choice], Term]
     domain: tuple[Term, Term] | None = None
     """Where the unknown must lie. Defaults prefer a preimage in there."""
 
@@ -63,15 +63,20 @@ class Equation:
     def number(self, value: float, type: Scalar | None = None) -> Term:
         return self.z.like(value, type or self.type)
 
-    def slot(self, kind: Kind, default: Term, generate: Generator, dormant: bool = False) -> Term:
-        return self.supplier(kind, default, generate, dormant)
+    def slot(
+        self, kind: Kind, default: Term, generate: Generator, dormant: bool = False, **more: Any
+    ) -> Term:
+        """`more` are further fields of `Choice`."""
+        return self.supplier(Choice(kind, default, generate, dormant, domain=self.domain, **more))
 
-    def any_value(self, default: float, dormant: bool = False) -> Term:
-        """A slot that holds the unknown itself."""
-        return self.slot(Kind.VALUE, self.into_domain(self.number(default)), lambda x: x, dormant)
+    def any_value(self, default: float, live: Term, dormant: bool = False) -> Term:
+        """A slot that holds the unknown itself, and is used where `live` holds."""
+        return self.slot(Kind.VALUE, self.into_domain(self.number(default)), lambda x: x, dormant, live=live)
 
-    def with_either_sign(self, magnitude: Term, dormant: bool = False) -> Term:
-        negative = self.slot(Kind.BIT, ~self.admits(magnitude), lambda x: x < 0, dormant)
+    def with_either_sign(self, magnitude: Term, dormant: bool = False, live: Term | None = None) -> Term:
+        both = magnitude.differs(0) & self.admits(magnitude) & self.admits(-magnitude)
+        both = both if live is None else both & live
+        negative = self.slot(Kind.BIT, ~self.admits(magnitude), lambda x: x < 0, dormant, live=both)
         return negative.select(-magnitude, magnitude)
 
     def admits(self, x: Term) -> Term:
@@ -86,9 +91,7 @@ class Equation:
         self.verdict.require(holds, reason, distance)
 
     def is_near(self, value: Term, goal: Term) -> Term:
-        if not value.type.is_float:
-            return value.equals(goal)
-        return (abs(value - goal) <= slack(goal)) | value.equals(goal)
+        return is_near(value, goal)
 
     def is_within(self, z: Term, low: Term, high: Term) -> Term:
         return self.is_near(z, clamp(z, low, high))
@@ -124,17 +127,15 @@ Rules = dict[tuple[str, tuple[int, ...]], Rule]
 """By the name of the op and the positions of the unknown."""
 
 
+def is_near(value: Term, goal: Term) -> Term:
+    if not value.type.is_float:
+        return value.equals(goal)
+    return (abs(value - goal) <= slack(goal)) | value.equals(goal)
+
+
 def slack(value: Term) -> Term:
     bounded = abs(value).apply("minimum", float(np.finfo(value.type.dtype).max))
     return (bounded + 1) * SLACK[value.type.bits]
-
-
-def clamp(value: Term, low: Term, high: Term) -> Term:
-    """NaN goes to `low`. Selects, unlike `maximum`, leave the whole derivative with a value on the edge."""
-    if value.type is BOOL:
-        return (value | low) & high
-    raised = (value >= low).select(value, low)
-    return (raised <= high).select(raised, high)
 
 
 def is_nonzero(operand: Operand, depth: int = DEEPEST_SIGN_PROOF) -> bool:

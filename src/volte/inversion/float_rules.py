@@ -21,7 +21,7 @@ from volte.ir.values import INT64
 # Products and powers
 
 
-def _quotient(equation: Equation, z: Term, factor: Term, is_safe: bool) -> Term:
+def quotient(equation: Equation, z: Term, factor: Term, is_safe: bool) -> Term:
     """The x for which `x * factor` is z."""
     zero = factor.equals(0)
     x = z / zero.select(z.like(1), factor)
@@ -29,16 +29,16 @@ def _quotient(equation: Equation, z: Term, factor: Term, is_safe: bool) -> Term:
         equation.require(~zero, "a factor is too small to be divided out")
         return x
     equation.require(~zero | equation.is_near(z, z.like(0)), "a product with zero is always zero", z)
-    return zero.select(equation.any_value(0, dormant=True), x)
+    return zero.select(equation.any_value(0, zero, dormant=True), x)
 
 
 def _factor(equation: Equation) -> Term:
-    return _quotient(equation, equation.z, equation.b, is_nonzero(equation.forward_b))
+    return quotient(equation, equation.z, equation.b, is_nonzero(equation.forward_b))
 
 
 def _fused_factor(equation: Equation) -> Term:
     factor, term = equation.known
-    return _quotient(equation, equation.z - term, factor, is_nonzero(equation.forward_b))
+    return quotient(equation, equation.z - term, factor, is_nonzero(equation.forward_b))
 
 
 def _numerator(equation: Equation) -> Term:
@@ -51,7 +51,7 @@ def _divisor(equation: Equation) -> Term:
     zero = z.equals(0)
     equation.require(zero.equals(b.equals(0)), "a quotient is zero exactly when its numerator is", z + b)
     x = b / zero.select(z.like(1), z)
-    return x if is_nonzero(equation.forward_b) else zero.select(equation.any_value(1, dormant=True), x)
+    return x if is_nonzero(equation.forward_b) else zero.select(equation.any_value(1, zero, dormant=True), x)
 
 
 def _square_root(equation: Equation, z: Term) -> Term:
@@ -69,17 +69,17 @@ def _base(equation: Equation) -> Term:
     root = pole.select(z.like(1), magnitude).apply("power", z.like(1) / flat.select(z.like(1), b))
     x = (odd & (z < 0)).select(-root, root)
     if exponent is None or (exponent and exponent % 2 == 0):
-        x = (whole & ~odd).select(equation.with_either_sign(root, dormant=exponent is None), x)
+        x = (whole & ~odd).select(equation.with_either_sign(root, exponent is None, whole & ~odd), x)
     if not exponent:
         equation.require(~flat | equation.is_near(z, z.like(1)), "the zeroth power is always 1", z - 1)
-        x = flat.select(equation.any_value(1, dormant=True), x)
+        x = flat.select(equation.any_value(1, flat, dormant=True), x)
     return x
 
 
 def _exponent(equation: Equation) -> Term:
     base = equation.strictly_within(equation.b, 0, math.inf, "the base of an unknown power must be positive")
     z = equation.strictly_within(equation.z, 0, math.inf, "a power of a positive base is positive")
-    return _quotient(
+    return quotient(
         equation, z.apply("log"), base.apply("log"), value_of(equation.forward_b) not in (None, 1)
     )
 
@@ -123,7 +123,7 @@ def _square(equation: Equation) -> Term:
     return z * z
 
 
-def _periodic(equation: Equation, preimage: Callable[[Term], Term], number: Callable[[Term], Term]) -> Term:
+def periodic(equation: Equation, preimage: Callable[[Term], Term], number: Callable[[Term], Term]) -> Term:
     """`preimage(n)` is the solution on the function's nth monotone piece, and `number(x)` the piece of x."""
     default = equation.number(0, INT64)
     if equation.domain is not None:
@@ -147,7 +147,7 @@ def _is_odd(whole: Term) -> Term:
 
 def _sine(equation: Equation) -> Term:
     angle = _in_range(equation, -1, 1).apply("arcsin")
-    return _periodic(
+    return periodic(
         equation,
         lambda n: n * math.pi + _is_odd(n).select(-angle, angle),
         lambda x: (x / math.pi).apply("rint"),
@@ -156,7 +156,7 @@ def _sine(equation: Equation) -> Term:
 
 def _cosine(equation: Equation) -> Term:
     angle = _in_range(equation, -1, 1).apply("arccos")
-    return _periodic(
+    return periodic(
         equation,
         lambda n: _is_odd(n).select((n + 1) * math.pi - angle, n * math.pi + angle),
         lambda x: (x / math.pi).apply("floor"),
@@ -165,7 +165,7 @@ def _cosine(equation: Equation) -> Term:
 
 def _tangent(equation: Equation) -> Term:
     angle = equation.z.apply("arctan")
-    return _periodic(equation, lambda n: n * math.pi + angle, lambda x: (x / math.pi).apply("rint"))
+    return periodic(equation, lambda n: n * math.pi + angle, lambda x: (x / math.pi).apply("rint"))
 
 
 def _side(equation: Equation) -> Term:
@@ -175,7 +175,9 @@ def _side(equation: Equation) -> Term:
     on_axis = equation.b.equals(0)
     radius = equation.b / other.equals(0).select(other.like(1), other)
     if not is_nonzero(equation.forward_b):
-        radius = on_axis.select(equation.slot(Kind.GAP, other.like(1), abs, dormant=True), radius)
+        radius = on_axis.select(
+            equation.slot(Kind.GAP, other.like(1), abs, dormant=True, live=on_axis), radius
+        )
     return equation.confirmed(radius * wanted)
 
 
@@ -188,8 +190,8 @@ def _extreme(direction: int) -> Rule:
         low, high = (b, None) if direction > 0 else (None, b)
         side = "less" if direction > 0 else "more"
         z = equation.within(equation.z, low, high, f"the result is never {side} than the other operand")
-        gap = equation.slot(Kind.GAP, abs(equation.into_domain(z) - z), lambda x: abs(z - x))
         tied = equation.is_near(z, b)
+        gap = equation.slot(Kind.GAP, abs(equation.into_domain(z) - z), lambda x: abs(z - x), live=tied)
         gap = equation.within(tied.select(gap, 0), 0, None, "a parameter for a distance is negative")
         return z - gap * direction
 
@@ -204,7 +206,13 @@ def _whole(equation: Equation) -> Term:
 
 def with_offset(equation: Equation, principal: Term, z: Term) -> Term:
     """A point of the flat piece around `principal`."""
-    offset = equation.slot(Kind.OFFSET, equation.into_domain(principal) - principal, lambda x: x - principal)
+    zero, one = principal.like(0), principal.like(1)
+    ends = {"floor": (zero, one), "ceil": (-one, zero), "rint": (one * -0.5, one * 0.5)}
+    span = ends.get(
+        equation.op.name, (zero, equation.b if equation.known else one.apply("copysign", principal))
+    )
+    default = equation.into_domain(principal) - principal
+    offset = equation.slot(Kind.OFFSET, default, lambda x: x - principal, span=span)
     return equation.confirmed(principal + offset, z)
 
 
@@ -221,7 +229,7 @@ def _dividend(equation: Equation) -> Term:
 
 def _unwrapped(equation: Equation) -> Term:
     z, b = equation.z, equation.b
-    x = _periodic(equation, lambda n: z + n * b, lambda x: ((x - z) / b).apply("rint"))
+    x = periodic(equation, lambda n: z + n * b, lambda x: ((x - z) / b).apply("rint"))
     equation.confirmed(z)
     if equation.op.name == "fmod":
         equation.require(x * z >= 0, "`fmod` has the sign of its first operand")

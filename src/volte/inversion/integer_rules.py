@@ -9,16 +9,17 @@ cheap. The default candidate is a solution whenever there is any.
 
 from __future__ import annotations
 
+from volte.inversion.choosers import COUNTLESS
 from volte.inversion.equation import Equation, Rule, Rules
 from volte.inversion.slots import Kind
 from volte.inversion.terms import Term
 from volte.ir.types import value_of
-from volte.ir.values import BOOL, scalar_type
+from volte.ir.values import BOOL, INT64, scalar_type
 
 
 def _with_lost_bits(equation: Equation, principal: Term, lost: Term, dormant: bool = False) -> Term:
     """`principal` with any of the bits in the mask `lost` flipped."""
-    flips = equation.slot(Kind.MASK, principal.like(0), lambda x: x ^ principal, dormant)
+    flips = equation.slot(Kind.MASK, principal.like(0), lambda x: x ^ principal, dormant, mask=lost)
     return equation.confirmed(principal ^ (flips & lost))
 
 
@@ -50,8 +51,9 @@ def _extreme(direction: int) -> Rule:
         def distance(x: Term) -> Term:
             return z - x if direction > 0 else x - z
 
-        gap = equation.slot(Kind.GAP, distance(equation.into_domain(z)), distance)
-        return equation.confirmed(z.equals(equation.b).select(z - gap if direction > 0 else z + gap, z))
+        tied = z.equals(equation.b)
+        gap = equation.slot(Kind.GAP, distance(equation.into_domain(z)), distance, live=tied)
+        return equation.confirmed(tied.select(z - gap if direction > 0 else z + gap, z))
 
     return rule
 
@@ -61,7 +63,10 @@ def _dividend(equation: Equation) -> Term:
     # At the end of the range, the near edge of a piece may wrap while the far edge does not.
     far = z * b + (b < 0).select(b + 1, b - 1)
     principal = ((z * b) // b).equals(z).select(z * b, far)
-    offset = equation.slot(Kind.OFFSET, equation.into_domain(principal) - principal, lambda x: x - principal)
+    size = abs(b.cast(INT64))
+    count = ((size > 0) & (size < 2**61)).select(size * 2 - 1, min(2**z.type.bits, COUNTLESS))
+    default = equation.into_domain(principal) - principal
+    offset = equation.slot(Kind.OFFSET, default, lambda x: x - principal, count=count)
     return equation.confirmed(principal + offset)
 
 

@@ -7,15 +7,17 @@ An op with slots inside runs once more, to yield them. What no slot needs is dea
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from volte.inversion import cells, plan
-from volte.inversion.equation import Equation, Generator
+from volte.inversion.choosers import Choice
+from volte.inversion.equation import Equation
 from volte.inversion.plan import Plan, Step
-from volte.inversion.slots import Kind
 from volte.inversion.terms import Term
 from volte.inversion.totality import Cautious
 from volte.inversion.verdict import Reasons, Verdict
+from volte.ir import nodes
 from volte.ir.index import Index
 from volte.ir.types import Operand, as_index, constant, is_array, shape_of, use
 
@@ -30,6 +32,8 @@ def _record(forward: Cautious, step: Step) -> Sequence[Operand]:
     match step:
         case plan.Solve():
             return _rule(forward, step)
+        case plan.Method():
+            return step.record(forward)
         case plan.Choose():
             value = forward.operand(use(step.var))
             if not is_array(value):
@@ -48,22 +52,29 @@ def _record(forward: Cautious, step: Step) -> Sequence[Operand]:
                 forward.inline(step.op.body, point)
                 return record(forward, step.body)
 
+            def entry(position: int, *point: Index) -> Operand:
+                value = element(*point[: len(extents)])[position]
+                return builder.read(value, point[len(extents) :]) if is_array(value) else value
+
             extents = forward.sizes(step.op.extents)
+            if any(step.body.slots.values()):
+                shapes = map(forward.sizes, step.slots.values())
+                return [builder.map(shape, partial(entry, k)) for k, shape in enumerate(shapes)]
             return (
                 builder.emit_map(extents, builder.parallel_body(extents, element)) if extents else element()
             )
         case plan.Rewind():
-            return _loop(forward, step)
+            return record_loop(forward, step.op, step, lambda: record(forward, step.body))
     assert isinstance(step, plan.Fork)
-    return _branch(forward, step)
+    return record_arms(forward, step, forward.operand(step.op.condition))
 
 
 def _rule(forward: Cautious, step: plan.Solve) -> Sequence[Operand]:
     builder, values = forward.builder, []
     operands = [Term(builder, value) for value in forward.operands(step.op.operands)]
 
-    def generate(_kind: Kind, _default: Term, generator: Generator, _dormant: bool) -> Term:
-        value = generator(operands[step.positions[0]])
+    def generate(choice: Choice) -> Term:
+        value = choice.generate(operands[step.positions[0]])
         values.append(value.operand)
         return value
 
@@ -73,12 +84,15 @@ def _rule(forward: Cautious, step: plan.Solve) -> Sequence[Operand]:
     return values
 
 
-def _loop(forward: Cautious, step: plan.Rewind) -> Sequence[Operand]:
-    builder, op = forward.builder, step.op
+def record_loop(
+    forward: Cautious, op: nodes.Loop, step: Step, recorded: Callable[[], Sequence[Operand]]
+) -> Sequence[Operand]:
+    """`recorded` gives the slots of one iteration, after that has run."""
+    builder = forward.builder
 
     def advance(index: Index, *carries: Operand) -> Sequence[Operand]:
         following = forward.inline(op.body, (index, *carries[: len(op.carries)]))[1:]
-        rows = zip(carries[len(op.carries) :], record(forward, step.body), strict=True)
+        rows = zip(carries[len(op.carries) :], recorded(), strict=True)
         return *following, *(store(table, index, row) for table, row in rows)
 
     def store(table: Operand, index: Index, row: Operand) -> Operand:
@@ -91,11 +105,14 @@ def _loop(forward: Cautious, step: plan.Rewind) -> Sequence[Operand]:
     return builder.loop(count, (*forward.operands(op.initial), *tables), advance)[len(op.carries) :]
 
 
-def _branch(forward: Cautious, step: plan.Fork) -> Sequence[Operand]:
+def record_arms(
+    forward: Cautious, step: Step, condition: Operand, arguments: Sequence[Operand] = ()
+) -> Sequence[Operand]:
+    """The slots of the arm that is taken, and zeros for all others."""
     builder = forward.builder
 
     def arm(planned: Plan) -> Sequence[Operand]:
-        forward.inline(planned.region)
+        forward.inline(planned.region, arguments)
         recorded = dict(zip(planned.slots, record(forward, planned), strict=True))
         values: list[Operand] = []
         for slot, shape in step.slots.items():
@@ -109,6 +126,4 @@ def _branch(forward: Cautious, step: plan.Fork) -> Sequence[Operand]:
         return values
 
     sizes = {slot: forward.sizes(shape) for slot, shape in step.slots.items()}
-    return builder.branch(
-        forward.operand(step.op.condition), lambda: arm(step.arms[0]), lambda: arm(step.arms[1])
-    )
+    return builder.branch(condition, lambda: arm(step.plans[0]), lambda: arm(step.plans[1]))

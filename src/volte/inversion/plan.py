@@ -10,16 +10,23 @@ Steps speak of the forward program's variables. `emission.py` turns a plan into 
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 from volte.errors import CompileError
+from volte.inversion.blocks import Block
 from volte.inversion.equation import Rule
 from volte.inversion.footprints import Footprint
-from volte.inversion.slots import Slot
+from volte.inversion.slots import Kind, Slot
 from volte.ir import nodes
 from volte.ir.nodes import Op, Region
-from volte.ir.types import Shape
+from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
+
+if TYPE_CHECKING:
+    from volte.inversion.emission import Emitter
+    from volte.inversion.totality import Cautious
 
 
 class Stuck(CompileError):
@@ -36,6 +43,18 @@ class Step:
     def plans(self) -> tuple[Plan, ...]:
         return ()
 
+    @property
+    def is_numeric(self) -> bool:
+        return any(inner.is_numeric for inner in self.plans)
+
+    @property
+    def chooses(self) -> bool:
+        return any(inner.chooses for inner in self.plans)
+
+    @property
+    def overdetermined(self) -> bool:
+        return any(inner.overdetermined for inner in self.plans)
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -50,6 +69,16 @@ class Plan:
     @property
     def slots(self) -> dict[Slot, Shape]:
         return {slot: shape for step in self.steps for slot, shape in step.slots.items()}
+
+    @property
+    def is_numeric(self) -> bool:
+        return any(step.is_numeric for step in self.steps)
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for inner in step.plans:
+                yield from inner.walk()
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,3 +201,58 @@ class Choose(Step):
     holes: tuple[Footprint, ...]
     pieces: tuple[Footprint, ...]
     default: int
+    kind: Kind = Kind.VALUE
+
+
+@dataclass(frozen=True, eq=False)
+class Assume(Step):
+    """Take a condition that must hold for an equation, since nothing else fixes what it tests."""
+
+    var: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Step):
+    """Guard that a condition holds."""
+
+    op: nodes.Check
+
+
+@dataclass(frozen=True, eq=False)
+class Confirm(Step):
+    """Guard that the op gives the discrete values which these of its results are known to have."""
+
+    op: Op
+    results: tuple[Var, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Step):
+    """Solves a block in a way of its own. Each kind lives in the module that plans it."""
+
+    op: Op
+    block: Block
+    checks_slots: ClassVar[bool] = False
+    """Whether the shapes of its slots are known only within it."""
+
+    @property
+    def text(self) -> str:
+        """For `explain`."""
+        raise NotImplementedError
+
+    @property
+    def learned(self) -> Sequence[Var | Piece]:
+        return self.block.sources
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether it gives a mere candidate, although no equation is left over."""
+        return False
+
+    def solve(self, emitter: Emitter) -> None:
+        """Bind what is learned."""
+        raise NotImplementedError
+
+    def record(self, forward: Cautious) -> Sequence[Operand]:
+        """The values of the slots, where the forward program has run."""
+        raise NotImplementedError

@@ -43,7 +43,7 @@ def normalise(region: Region, facts: Facts) -> Region:
         if isinstance(op, nodes.Call) and op in varying:
             raise CompileError("cannot invert a recursive function", "write it as a loop", op.location)
         for var in op.results:
-            if isinstance(var.type, StackType):
+            if isinstance(var.type, StackType) and var in varying:
                 raise CompileError(
                     "cannot invert code that grows a list", "fill an array instead", op.location
                 )
@@ -159,12 +159,12 @@ class _Normaliser(Rewriter):
         return builder.emit_loop(count, initial, body)
 
 
-def expose_equations(region: Region) -> Region:
+def expose_equations(region: Region, unknowns: Sequence[Var]) -> Region:
     """Give each integer operation on unknowns its own op, and each arm of a select its own region.
 
     The builder would undo both, so this works on the ops themselves and keeps their variables.
     """
-    varying = dependents(region.ops, region.parameters)
+    varying = dependents(region.ops, unknowns)
     return _Unfolder(varying).region(region, len(region.results))
 
 

@@ -55,7 +55,8 @@ def _ordering(equation: Equation) -> Term:
 def _equality(equation: Equation) -> Term:
     b = equation.b
     same = equation.z if equation.op.name == "equal" else ~equation.z
-    return equation.confirmed(same.select(b, b + equation.slot(Kind.OFFSET, _step(b), lambda x: x - b)))
+    offset = equation.slot(Kind.OFFSET, _step(b), lambda x: x - b, live=~same)
+    return equation.confirmed(same.select(b, b + offset))
 
 
 def _step(value: Term) -> Term:
@@ -67,19 +68,20 @@ def _selected(equation: Equation) -> Term:
     condition, other = equation.known
     taken = condition if equation.positions == (1,) else ~condition
     equation.require(taken | equation.is_near(equation.z, other), "another value is selected here")
-    return taken.select(equation.z, equation.any_value(0))
+    return taken.select(equation.z, equation.any_value(0, ~taken))
 
 
 def _condition(equation: Equation) -> Term:
     first, second = (equation.is_near(equation.z, value) for value in equation.known)
     equation.require(first | second, "neither of the values to select from is the one that is needed")
-    return first & (~second | equation.slot(Kind.BIT, equation.number(True), lambda x: x, dormant=True))
+    either = equation.slot(Kind.BIT, equation.number(True), lambda x: x, dormant=True, live=first & second)
+    return first & (~second | either)
 
 
 def _converted(equation: Equation) -> Term:
     z, source, target = equation.z, equation.type, equation.z.type
     if target is BOOL:
-        return equation.confirmed(z.select(equation.any_value(1), 0))
+        return equation.confirmed(z.select(equation.any_value(1, z), 0))
     if source is BOOL:
         return equation.confirmed(z > 0.5 if target.is_float else z.differs(0))
     if source.is_float and not target.is_float:

@@ -5,13 +5,16 @@ It repeats the first of these that applies, taking forward steps in source order
 1. Forward: an op whose operands are known is evaluated. So the inner function of a coupling is never inverted.
 2. Backward: an op whose result is known is solved for its unknown. Steps without slots go first.
 3. Presume: cells that known index arrays pick are taken for all cells, under a guard.
-4. Choose: a value that no equation fixes becomes a slot.
+4. Untangle: a block with as many equations as unknowns gets a method of its own, from `untangling.py`.
+5. Assume: the condition of the arm or the step that is being solved serves as an equation.
+6. Choose: a value that no equation fixes becomes a slot.
 
     %m = multiply %a, %b          Given %z; Choose %a;  Solve %m from %z and %a;
     %z = add %m, %a               Solve %b from %m and %a
 
-A choice that leaves an equation over was not free, so the region is refused at the op that was stuck. An op is
-examined again only when one of its variables changes.
+A choice that leaves an equation over was not free. The region is then planned again, with a numerical search
+in place of the choice or, where there can be none, with the equation as a guard. An op is examined again only
+when one of its variables changes.
 """
 
 from __future__ import annotations
@@ -20,13 +23,17 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
-from volte.inversion import plan
+from volte.inversion import plan, untangling
 from volte.inversion.backward import backward_step, entangled, written_cells
 from volte.inversion.dependence import dependents, sliced
 from volte.inversion.footprints import Footprint, Knowledge, contains, covered, disjoint, whole
+from volte.inversion.guesses import Guess
 from volte.inversion.plan import Piece, Plan, Step, Stuck
+from volte.inversion.setting import Setting
 from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import State, variable
+from volte.inversion.sweeps import fills
+from volte.inversion.totality import is_condition
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import ZERO, product
@@ -38,19 +45,32 @@ FORWARD, BACKWARD, WITH_DORMANT_SLOTS, WITH_SLOTS = range(4)
 Write = nodes.Update | nodes.Scatter
 
 
-def schedule(region: Region, targets: Sequence[Var], facts: Facts, may_choose: bool = True) -> Plan:
+def schedule(
+    region: Region, targets: Sequence[Var], facts: Facts, setting: Setting, may_choose: bool = True
+) -> Plan:
     """Plan how to find the targets from the region's results. All that it does not define is known."""
-    return _Scheduler(region, targets, facts).run(may_choose)
+    try:
+        return _Scheduler(region, targets, facts, setting, insists=False).run(may_choose)
+    except _NotFree:
+        return _Scheduler(region, targets, facts, setting, insists=True).run(may_choose)
+
+
+class _NotFree(Exception):
+    """An equation was left over after a choice."""
 
 
 class _Scheduler:
-    def __init__(self, region: Region, targets: Sequence[Var], facts: Facts) -> None:
+    def __init__(
+        self, region: Region, targets: Sequence[Var], facts: Facts, setting: Setting, insists: bool
+    ) -> None:
         self._region = region
         self._targets = tuple(targets)
-        self._state = State(region, targets, facts)
+        self._state = State(region, targets, facts, setting)
+        self._insists = insists
+        """Whether a choice is known not to be free."""
         self._facts = self._state.facts
-        self._position = {op: k for k, op in enumerate(region.ops)}
-        self._definition = {var: op for op in region.ops for var in op.results}
+        self._position = self._state.position
+        self._definition = self._state.definition
         self._users: defaultdict[Var, list[Op]] = defaultdict(list)
         for op in region.ops:
             for var in op.uses:
@@ -72,8 +92,7 @@ class _Scheduler:
         self._straddled: dict[Op, bool] = {}
         """Whether a piece of a write's result was dropped, since it lies on both sides of what was written."""
         self._overdetermined = False
-        self._choice: Stuck | None = None
-        """What to report if the first choice turns out not to have been free."""
+        self._chooses = False
 
     def run(self, may_choose: bool) -> Plan:
         self._drain()
@@ -84,18 +103,10 @@ class _Scheduler:
             self._learn(var, None)
         self._drain()
         while not self._state.unknown.isdisjoint(self._targets):
-            if self._presume():
-                pass
-            elif self._waiting:
-                # Only steps that choose within their regions wait this long.
-                op = max(self._waiting, key=self._position.__getitem__)
-                self._take(op, self._waiting.pop(op))
-            elif may_choose:
-                self._choose()
-            else:
-                raise self._obstacle()
+            if not (self._presume() or self._untangle() or self._assume()):
+                self._resort(may_choose)
             self._drain()
-        return Plan(self._region, tuple(self._steps), self._targets, self._overdetermined, bool(self._choice))
+        return Plan(self._region, tuple(self._steps), self._targets, self._overdetermined, self._chooses)
 
     # The work list
 
@@ -122,8 +133,13 @@ class _Scheduler:
                 self._try_forward(op)
             elif priority == BACKWARD:
                 self._try_backward(op)
-            elif op in self._waiting:
+            elif op in self._waiting and not (priority == WITH_SLOTS and self._has_rival(op)):
                 self._take(op, self._waiting.pop(op))
+
+    def _has_rival(self, op: Op) -> bool:
+        """Whether another equation on the same unknown may tell what this one would leave to a slot."""
+        users = (other for var in self._state.missing(op) for other in self._users[var] if other is not op)
+        return any(not self._unused.isdisjoint(other.results) for other in users)
 
     # Steps
 
@@ -144,12 +160,16 @@ class _Scheduler:
             if not (ready := tuple(var for var in pending if var not in varying)):
                 return
             part = sliced(op, ready)
-        for var in ready:
-            if var in self._unused and not isinstance(op, nodes.Empty):
-                self._surplus(op)
-            self._unused.discard(var)
+        again = [var for var in ready if var in self._unused and not isinstance(op, nodes.Empty)]
+        if discrete := tuple(var for var in again if not is_array(var) and not element_of(var).is_float):
+            self._steps.append(plan.Confirm(part, discrete))
+        if len(again) > len(discrete):
+            self._surplus(op)
+        self._unused.difference_update(ready)
         new = tuple(var for var in ready if var in self._state.unknown)
-        if new or op.can_fail:
+        if isinstance(op, nodes.Check) and is_condition(op):
+            self._steps.append(plan.Require(op))
+        elif new or op.can_fail:
             self._steps.append(plan.Forward(part, new))
         for var in new:
             for each in (var, *var.sizes):
@@ -164,11 +184,11 @@ class _Scheduler:
                     return
             elif not any(var in self._unused and var not in self._state.unknown for var in op.results):
                 return
-            step = backward_step(op, self._state, schedule)
+            step = untangling.peephole(op, self._state) or backward_step(op, self._state)
         except Stuck as stuck:
             self._stuck[op] = stuck
             return
-        if any(inner.chooses for inner in step.plans):
+        if step.chooses or step.is_numeric:
             self._waiting[op] = step
         elif step.slots:
             self._waiting[op] = step
@@ -179,15 +199,21 @@ class _Scheduler:
     def _take(self, op: Op, step: Step) -> None:
         self._steps.append(step)
         self._stuck.pop(op, None)
-        if any(inner.overdetermined for inner in step.plans):
+        if step.overdetermined:
             self._surplus(op)
-        if any(inner.chooses for inner in step.plans):
-            self._choice = self._choice or entangled(op)
+        self._chooses |= step.chooses
         assert step.op is not None
         if isinstance(step, plan.Unwrite | plan.Elementwise) and isinstance(op, Write):
             self._unwritten.add(op)
-        self._unused.difference_update(step.op.results)
+        self._unused.difference_update(
+            step.block.equations if isinstance(step, plan.Method) else step.op.results
+        )
         match step:
+            case Guess():
+                self._know(step.block.sources[0])
+            case plan.Method():
+                for item in step.learned:
+                    self._learn_piece(item, op) if isinstance(item, Piece) else self._learn(item, op)
             case plan.Solve() | plan.Unwrite():
                 self._learn(step.unknown, op)
             case plan.Retract():
@@ -286,10 +312,74 @@ class _Scheduler:
 
     def _surplus(self, op: Op | None) -> None:
         self._overdetermined = True
-        if self._choice is not None:
-            raise self._stuck.get(op, self._choice) if op else self._choice
+        if self._chooses and not self._insists:
+            raise _NotFree
 
     # When nothing else applies
+
+    def _equations(self) -> dict[Op, list[Var]]:
+        """The known results of each op that is blocked."""
+        unknown = self._state.unknown
+        found = {
+            op: [v for v in op.results if v in self._unused and v not in unknown] for op in self._blocked()
+        }
+        return {op: known for op, known in found.items() if known}
+
+    def _untangle(self) -> bool:
+        """A closed form comes first, then a step that has waited, then a numerical search."""
+        equations = self._equations()
+        for op in equations:
+            if isinstance(op, nodes.Loop) and op not in self._waiting and self._pass_over(op, equations[op]):
+                return True
+        step = untangling.closed_form(self._state, equations, self._waiting.keys())
+        if step is None or step.is_numeric:
+            ready = sorted(
+                self._waiting.items(), key=lambda item: (item[1].chooses, -self._position[item[0]])
+            )
+            steps = [waiting for _, waiting in ready if not (self._insists and waiting.chooses)]
+            step = min(
+                filter(None, [*steps, step]), key=lambda step: (step.chooses, step.is_numeric), default=None
+            )
+        if step is None or step.chooses:
+            step = untangling.search(self._state, equations, wide=False) or step
+        return self._adopt(step)
+
+    def _adopt(self, step: Step | None) -> bool:
+        if step is not None:
+            assert step.op is not None
+            for var in step.block.equations if isinstance(step, plan.Method) else step.op.results:
+                self._waiting.pop(self._definition.get(var, step.op), None)
+            self._take(step.op, step)
+        return step is not None
+
+    def _pass_over(self, op: nodes.Loop, known: Sequence[Var]) -> bool:
+        """What a loop leaves alone in an array that it fills is known before it. Says whether that is news."""
+        count = len(self._steps)
+        for write, written in fills(op, known, self._state):
+            if write.array in self._state.unknown and write.array not in self._inherited:
+                self._inherit(write, written, self._state.knowledge(write.result))
+        return len(self._steps) > count
+
+    def _assume(self) -> bool:
+        for op in reversed(self._region.ops):
+            var = variable(op.operands[0]) if is_condition(op) else None
+            if var is not None and var in self._state.unknown:
+                self._steps.append(plan.Assume(op, var))
+                self._done.add(op)
+                self._learn(var, op)
+                return True
+        return False
+
+    def _resort(self, may_choose: bool) -> None:
+        if not may_choose:
+            raise self._obstacle()
+        equations = self._equations()
+        if self._insists and self._adopt(untangling.search(self._state, equations, wide=True)):
+            return
+        if self._adopt(next(iter(self._waiting.values()), None)):
+            return
+        if not self._adopt(untangling.free_choice(self._state, equations)):
+            self._choose()
 
     def _presume(self) -> bool:
         for array, known in self._state.partial.items():
@@ -315,7 +405,6 @@ class _Scheduler:
         return found or entangled(blocked[0] if blocked else Op((), ()))
 
     def _choose(self) -> None:
-        self._choice = self._choice or self._obstacle()
         var, op, default = self._candidate()
         location = op.location if op else None
         known = self._state.knowledge(var) if is_array(var) else Knowledge((), ())
@@ -323,8 +412,11 @@ class _Scheduler:
         # An index array may pick a cell twice, and the two values must then agree.
         self._overdetermined |= any(piece.computed for piece in known.pieces)
         shapes = [hole.extents for hole in holes] if is_array(var) else [()]
-        slots = {Slot(Kind.VALUE, element_of(var), location): shape for shape in shapes}
-        self._steps.append(plan.Choose(op, var, holes, known.pieces, default, slots=slots))
+        kind = Kind.STEPS if var in self._state.setting.counts else Kind.VALUE
+        slots = {Slot(kind, element_of(var), location): shape for shape in shapes}
+        default = 0 if kind is Kind.STEPS else default
+        self._chooses |= kind is Kind.VALUE
+        self._steps.append(plan.Choose(op, var, holes, known.pieces, default, kind, slots=slots))
         self._unused.add(var)
         self._know(var)
 
@@ -333,12 +425,19 @@ class _Scheduler:
         blocked = self._blocked()
         for op in blocked:
             missing = self._state.missing(op)
+            if counts := [var for var in missing if var in self._state.setting.counts]:
+                return counts[0], op, 0
             if isinstance(op, nodes.Apply | nodes.Map) and op in self._stuck and len(missing) > 1:
                 origins = [self._origin(var) for var in missing]
                 return max(origins, key=lambda origin: (len(self._users[origin[0]]), origin[1]))[0], op, 1
         for op in blocked:
             if partial := [var for var in op.results if var in self._state.partial]:
                 return partial[0], op, 1
+        for op in blocked:
+            if isinstance(op, nodes.Loop) and op in self._stuck and not self._insists:
+                varying = dependents((op,), self._state.missing(op))
+                if lost := [var for var in op.results if var in varying and var in self._state.unknown]:
+                    return lost[0], op, 0
         target = next(var for var in self._targets if var in self._state.unknown)
         return target, next(reversed(self._users[target]), None), 0
 

@@ -28,6 +28,11 @@ class Kind(enum.Enum):
     INTEGER = "integer"
     MASK = "mask"
     """Only the bits that the operation lost are read."""
+    SEED = "seed"
+    """Where a numerical search starts."""
+    STEPS = "steps"
+    """How often a loop ran."""
+    PERMUTATION = "permutation"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,6 +42,11 @@ class Slot:
     location: Location | None
     dormant: bool = False
     """Read only in a degenerate case, such as a factor that is zero."""
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether it adds a dimension to the set of preimages."""
+        return self.element.is_float and not self.dormant and self.kind is not Kind.SEED
 
 
 def addresses(slots: Iterable[Slot]) -> dict[str, Slot]:

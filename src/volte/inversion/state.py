@@ -6,15 +6,20 @@ a second equation for it is *surplus*, and is left to the replay.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from volte.inversion.footprints import Footprint, Knowledge, Space, footprint, whole
+from volte.inversion.totality import is_condition
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
 from volte.ir.types import Operand, shape_of, variables_of
 from volte.ir.values import Var
+
+if TYPE_CHECKING:
+    from volte.inversion.setting import Setting
 
 
 def variable(operand: Operand) -> Var | None:
@@ -24,15 +29,24 @@ def variable(operand: Operand) -> Var | None:
 
 
 class State:
-    def __init__(self, region: Region, targets: Iterable[Var], facts: Facts) -> None:
+    def __init__(self, region: Region, targets: Sequence[Var], facts: Facts, setting: Setting) -> None:
+        self.setting = setting
+        self.position = {op: k for k, op in enumerate(region.ops)}
+        self.definition = {var: op for op in region.ops for var in op.results}
+        self._parameters = {var: k for k, var in enumerate(targets)}
         self.facts = facts.child()
         # The checks that remain do not depend on the unknowns, so they all run before any backward step.
         for op in region.ops:
-            if isinstance(op, nodes.Check):
+            if isinstance(op, nodes.Check) and not is_condition(op):
                 self.facts.assume(op.condition)
         self.unknown: set[Var] = {*targets, *region.defined.difference(region.parameters)}
         """Those that are known in part too."""
         self.partial: dict[Var, Knowledge] = {}
+
+    def rank(self, var: Var) -> tuple[int, int]:
+        """Sorts by source order, which is the same whenever the program is planned."""
+        op = self.definition.get(var)
+        return (self.position[op], op.results.index(var)) if op else (-1, self._parameters.get(var, 0))
 
     def knows(self, *operands: Operand) -> bool:
         return self.unknown.isdisjoint(variables_of(operands))

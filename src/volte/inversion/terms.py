@@ -7,11 +7,14 @@ A Python number takes the type of the term beside it. `==` keeps its Python mean
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from volte.ir.builder import Builder
-from volte.ir.types import Operand, constant, element_of
-from volte.ir.values import Scalar
+from volte.ir.folding import applied
+from volte.ir.index import Index
+from volte.ir.types import Operand, constant, element_of, fresh
+from volte.ir.values import BOOL, Scalar
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,3 +93,35 @@ class Term:
 
     def __bool__(self) -> bool:
         raise TypeError("a term has no value until the program runs")
+
+
+def clamp(value: Term, low: Term, high: Term) -> Term:
+    """NaN goes to `low`. Selects, unlike `maximum`, leave the whole derivative with a value on the edge."""
+    if value.type is BOOL:
+        return (value | low) & high
+    raised = (value >= low).select(value, low)
+    return (raised <= high).select(raised, high)
+
+
+def comparison(condition: Operand, truth: bool = True) -> tuple[Operand, Operand, bool] | None:
+    """`(low, high, closed)`, if the condition having this truth says `low < high` or, if closed, `low <= high`."""
+    if inverted := applied(condition, "invert"):
+        return comparison(inverted[0], not truth)
+    for name in ("less", "less_equal"):
+        if operands := applied(condition, name):
+            left, right = operands if truth else reversed(operands)
+            return left, right, truth == (name == "less_equal")
+    return None
+
+
+def repeat(most: int, initial: Sequence[Term], step: Callable[..., Sequence[Term]]) -> list[Term]:
+    """A loop in which `step(number, *carries)` gives whether to go on, and the next carries."""
+    builder = initial[0].builder
+    with builder.inside(builder.scope((Index(most),))) as scope:
+        (number,) = scope.indices
+        carries = [Term(builder, scope.parameter(fresh(term.operand.type))) for term in initial]
+        body = scope.close([term.operand for term in step(Term(builder, number), *carries)])
+    return [
+        Term(builder, value)
+        for value in builder.emit_loop(Index(most), [term.operand for term in initial], body)
+    ]

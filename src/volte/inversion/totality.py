@@ -11,18 +11,33 @@ that it cannot prove. Checks on known values and on shapes stay, and raise what 
 
 from __future__ import annotations
 
+import copy
 import string
+from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
+from typing import Self, cast
 
+from volte.errors import Failure, NoSolution
 from volte.inversion.dependence import Dependents
+from volte.inversion.shortcuts import Shortcut
 from volte.inversion.verdict import FINE, Reasons
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index, maximum
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, Shape, as_indices, constant, element_of, shape_of
+from volte.ir.types import Operand, Shape, as_indices, constant, element_of, fresh, shape_of
 from volte.ir.values import BOOL, INT32, INT64, TRUE, Scalar, Var
+from volte.optimise.dead_code import remove_dead_code
+
+CONDITION = Failure(NoSolution, "no branch that can give this value is taken for the input that it needs")
+"""Of the checks that planning adds, for the condition under which an arm or a step of a loop runs."""
+MOST_STEPS = 2**24
+"""Of a `while` loop that runs on a candidate, for which it might never end."""
+
+
+def is_condition(op: Op) -> bool:
+    return isinstance(op, nodes.Check) and op.failure is CONDITION
 
 
 def has_soft_checks(op: Op, varying: Dependents) -> bool:
@@ -114,6 +129,19 @@ class Cautious(Rewriter):
         self.plausible: Operand = TRUE
         """Whether the guards so far hold. If not, the values may be ones on which a `while` loop never ends."""
 
+    def fork(self) -> Self:
+        """One that sees these bindings, and keeps its own to itself."""
+        other = copy.copy(self)
+        other.bound = cast(dict[Var, Operand], ChainMap({}, self.bound))
+        return other
+
+    def localised(self, region: Region) -> Region:
+        """A region of the forward program as one of the new program."""
+        builder, inner = self.builder, self.fork()
+        with builder.inside(builder.scope()) as scope:
+            arguments = [scope.parameter(fresh(inner.type(var.type))) for var in region.parameters]
+            return remove_dead_code(scope.close(inner.inline(region, arguments)))
+
     def sizes(self, sizes: Sequence[Index]) -> Shape:
         """Extents of the forward program, in terms of the new one."""
         sizes = self.indices(sizes)
@@ -161,6 +189,10 @@ class Cautious(Rewriter):
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         builder = self.builder
+        if is_condition(op):
+            return ()
+        if isinstance(op, Shortcut):
+            return op.expand(self)
         if isinstance(op, Selection):
             sides = zip(*map(self.inline, op.regions), strict=True)
             return [builder.select(self.operand(op.condition), *pair) for pair in sides]
@@ -177,8 +209,7 @@ class Cautious(Rewriter):
                 )
             case nodes.Parallel() | nodes.Empty():
                 op = op.replace([maximum(size, 0) for size in as_indices(op.operands)])
-            case nodes.Loop() as loop if loop.index in self._varying and self.plausible != TRUE:
-                op = op.replace(
-                    (builder.select(self.plausible, self.operand(loop.count), ZERO), *loop.initial)
-                )
+            case nodes.Loop() as loop if loop.index in self._varying:
+                count = Index(MOST_STEPS) if loop.count == nodes.FOREVER else self.operand(loop.count)
+                op = op.replace((builder.select(self.plausible, count, ZERO), *loop.initial))
         return super().rewrite(op)

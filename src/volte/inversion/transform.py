@@ -13,58 +13,56 @@ The region's free variables are known. The laws, where `ok` is that the solution
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from volte.errors import CompileError, Failure, NoSolution
-from volte.inversion import totality
+from volte.inversion import dense, plan, totality
+from volte.inversion.blocks import total_size
+from volte.inversion.choosers import Chooser, Given, Random, Tape
+from volte.inversion.comparing import Options, compare, confine, conform, convert, largest_of
 from volte.inversion.dependence import dependents
 from volte.inversion.domains import Domain, spread
 from volte.inversion.emission import Emitter
-from volte.inversion.equation import clamp, slack
 from volte.inversion.parameters import record
 from volte.inversion.plan import Stuck
 from volte.inversion.preparation import expose_equations, normalise
+from volte.inversion.reductions import Product
+from volte.inversion.remarks import note_steps
 from volte.inversion.scheduler import schedule
+from volte.inversion.setting import Host, Setting
+from volte.inversion.shortcuts import Shortcut
 from volte.inversion.slots import Slot, addresses
 from volte.inversion.state import variable
-from volte.inversion.terms import Term
+from volte.inversion.systems import System
 from volte.inversion.totality import Cautious
-from volte.inversion.verdict import FINE, Reasons, Verdict
+from volte.inversion.verdict import FINE, NOTHING, Measuring, Reasons, Searching, Verdict
 from volte.ir.builder import Builder
-from volte.ir.index import Index
+from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, Shape, element_of, is_array, shape_of
-from volte.ir.values import FLOAT64, INT32, Constant, Scalar
+from volte.ir.types import Operand, element_of, shape_of
+from volte.ir.values import FALSE, FLOAT64, INT32, Constant, Var
 from volte.optimise.dead_code import remove_dead_code
 
-DEFAULT_TOLERANCE = {32: 1e-4, 64: 1e-9}
-"""By float width, both relative and absolute."""
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    check: bool = True
-    rtol: float | None = None
-    atol: float | None = None
+__all__ = ["Inversion", "Options", "Solution"]
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
     values: tuple[Operand, ...]
     verdict: Verdict
-    has_choices: bool
+    heading: str
+    """Tells a target that has no preimage from one for which none was found."""
 
     def insist(self) -> None:
         """Raise `NoSolution`, at the line of the first guard that failed."""
         builder, code = self.verdict.builder, self.verdict.code
         outer = builder.location
-        heading = "no solution with these parameters" if self.has_choices else "no solution"
         for reason, number in self.verdict.reasons.codes.items() if code != FINE else ():
             builder.location = where = reason.location or outer
             line = f' (line {where.line} of "{where.file}": {where.text})' if where else ""
-            message = f"{heading}: {reason.text}{line}".replace("{", "{{").replace("}", "}}")
+            message = f"{self.heading}: {reason.text}{line}".replace("{", "{{").replace("}", "}}")
             builder.check(
                 builder.apply("not_equal", code, Constant(number, INT32)), Failure(NoSolution, message)
             )
@@ -72,75 +70,129 @@ class Solution:
 
 
 class Inversion:
-    def __init__(self, builder: Builder, region: Region) -> None:
-        self._builder = builder
-        self._region = normalise(region, builder.facts)
-        self._varying = dependents(self._region.ops, self._region.parameters)
-        self._wary = totality.needs_caution(self._region, self._varying)
-        equations = expose_equations(
-            remove_dead_code(totality.without_soft_checks(self._region, self._varying))
+    def __init__(
+        self,
+        builder: Builder,
+        region: Region,
+        domains: Sequence[Domain | None] = (),
+        options: Options | None = None,
+        host: Host | None = None,
+    ) -> None:
+        """Each unknown may have a domain: inclusive limits, of its element type."""
+        self._builder, self._options, self._host = builder, options or Options(), host
+        self.domains = domains or [None] * len(region.parameters)
+        self._region = region = normalise(region, builder.facts)
+        if any(isinstance(op, Shortcut) for op in region.walk()):
+            self._region = normalise(Cautious(builder, wary=False).localised(region), builder.facts)
+        self._varying = dependents(
+            (*region.ops, *self._region.ops), (*region.parameters, *self._region.parameters)
         )
+        self._wary = totality.needs_caution(self._region, self._varying)
+        equations = remove_dead_code(totality.without_soft_checks(region, self._varying))
+        equations = expose_equations(equations, equations.parameters)
+        self._varying |= dependents(equations.ops, equations.parameters)
+        setting = Setting(schedule, host, self._options.monotone, self._domains_of(equations), self._varying)
+        spread(Builder(), equations, equations.free, setting.domains)
         try:
-            self._plan = schedule(equations, equations.parameters, builder.facts)
+            self.plan = setting.plan(equations, equations.parameters, builder.facts)
         except Stuck as stuck:
             cause, remedy, location = stuck.args
             raise CompileError(cause, remedy, location or builder.location) from None
-        self.shapes = [shape_of(result) for result in self._region.results]
-        self.slots: dict[str, Slot] = addresses(self._plan.slots)
-        self.ranks = {address: len(self._plan.slots[slot]) for address, slot in self.slots.items()}
+        self.unknowns = self._region.parameters
+        self.slots: dict[str, Slot] = addresses(self.plan.slots)
+        self.ranks = {address: len(self.plan.slots[slot]) for address, slot in self.slots.items()}
+
+    def _domains_of(self, region: Region) -> dict[Var, Domain]:
+        return {var: domain for var, domain in zip(region.parameters, self.domains, strict=True) if domain}
 
     def record(self, arguments: Sequence[Operand]) -> dict[str, Operand]:
         """The parameters with which `solve` gives these arguments. Raises what the region would."""
         Rewriter(self._builder).inline(self._region, arguments)
         forward = Cautious(self._builder, wary=False)
         if self.slots:
-            forward.inline(self._plan.region, arguments)
-        return dict(zip(self.slots, record(forward, self._plan), strict=True))
+            forward.inline(self.plan.region, arguments)
+        return dict(zip(self.slots, record(forward, self.plan), strict=True))
 
-    def solve(
-        self,
-        targets: Sequence[Operand],
-        parameters: Mapping[str, Operand] | None,
-        domains: Sequence[Domain | None],
-        options: Options,
-    ) -> Solution:
-        """`targets` have the ranks of the region's results, and `parameters` the types and ranks of the slots.
+    def given(self, parameters: Mapping[str, Operand]) -> Chooser:
+        """`parameters` have the types and ranks of the slots."""
+        return Given({slot: parameters[name] for name, slot in self.slots.items()})
 
-        Each unknown may have a domain: inclusive limits, of its element type.
-        """
-        builder = self._builder
-        forward, verdict = Cautious(builder, self._wary, self._varying), Verdict(builder, Reasons())
-        supplied = (
-            None if parameters is None else {slot: parameters[name] for name, slot in self.slots.items()}
-        )
-        conformed: dict[int, Operand] = {}
-        targets = [
-            _convert(verdict, v, element_of(like))
-            for v, like in zip(targets, self._region.results, strict=True)
-        ]
+    def random(self, seed: Operand, boldness: Operand) -> Chooser:
+        return Random(seed, boldness, {slot: number for number, slot in enumerate(self.slots.values())})
+
+    def solve(self, targets: Sequence[Operand], chooser: Chooser | None = None) -> Solution:
+        """`targets` have the ranks of the region's results."""
+        verdict = Verdict(self._builder, Reasons())
+        if isinstance(chooser, Tape):
+            verdict = Searching(self._builder, verdict.reasons, extra=(ZERO, Index(-1), FALSE))
+        return self._solve(targets, chooser or Chooser(), verdict)
+
+    def measure(self, targets: Sequence[Operand], chooser: Chooser | None = None) -> tuple[Solution, Operand]:
+        """The solution, and the logarithm of the size of the determinant of its Jacobian."""
+        builder, region = self._builder, self._region
+        remedy = "leave out the results that repeat what others say, or that are no floats"
+        if not all(element_of(value).is_float for value in (*region.parameters, *region.results)):
+            raise CompileError("there is no log-determinant: the unknowns and results must be floats", remedy)
+        if not self.plan.overdetermined:
+            verdict = Measuring(builder, Reasons(), extra=(NOTHING,))
+            return self._solve(targets, chooser or Chooser(), verdict), verdict.extra[0]
+        # An equation may only seem to be left over, since what the scheduler cannot prove it leaves to the replay.
+        is_square = builder.facts.equal(total_size(region.parameters), total_size(region.results))
+        if not is_square or any(slot.is_continuous for slot in self.slots.values()):
+            raise CompileError("there is no log-determinant: the map is over-determined", remedy)
+        solution, forward = self.solve(targets, chooser), Cautious(builder, self._wary, self._varying)
+        total = forward.localised(totality.without_soft_checks(region, self._varying))
+        return solution, (
+            -dense.log_determinant(builder, self._host, total, solution.values).cast(FLOAT64)
+        ).operand
+
+    def verify(self, targets: Sequence[Operand], values: Sequence[Operand]) -> Solution:
+        """Test values that were found in some other way."""
+        verdict = Verdict(self._builder, Reasons())
+        values = self._confined(verdict, values)
+        self._replay(verdict, values, self._converted(verdict, targets), True)
+        return Solution(values, verdict, "no solution")
+
+    def image(self, values: Sequence[Operand], region: Region | None = None) -> tuple[Operand, ...]:
+        """The results of the region, or of another on the same unknowns, for values that it may not accept."""
+        region = region or self._region
+        varying = dependents(region.ops, region.parameters)
+        forward = Cautious(self._builder, totality.needs_caution(region, varying), varying)
+        return forward.inline(totality.without_soft_checks(region, varying), values)
+
+    def _converted(self, verdict: Verdict, targets: Sequence[Operand]) -> list[Operand]:
+        pairs = zip(targets, self._region.results, strict=True)
+        return [convert(verdict, target, element_of(like)) for target, like in pairs]
+
+    def _confined(self, verdict: Verdict, values: Sequence[Operand]) -> tuple[Operand, ...]:
+        pairs = zip(values, self.domains, strict=True)
+        return tuple(confine(verdict, value, domain) if domain else value for value, domain in pairs)
+
+    def _solve(self, targets: Sequence[Operand], chooser: Chooser, verdict: Verdict) -> Solution:
+        builder, planned = self._builder, self.plan
+        note_steps(builder, planned)
+        forward, targets = Cautious(builder, self._wary, self._varying), self._converted(verdict, targets)
 
         def given(position: int) -> Operand:
-            shape = forward.sizes(shape_of(self._plan.region.results[position]))
-            conformed[position] = _conform(verdict, targets[position], shape)
-            return conformed[position]
+            shape = forward.sizes(shape_of(planned.region.results[position]))
+            targets[position] = conform(verdict, targets[position], shape)
+            return targets[position]
 
-        values = Emitter(forward, verdict, supplied, spread(builder, self._plan.region, domains)).run(
-            self._plan, given
-        )
-        values = tuple(
-            _confine(verdict, value, domain) if domain else value
-            for value, domain in zip(values, domains, strict=True)
-        )
-        targets = [conformed.get(position, target) for position, target in enumerate(targets)]
-        self._replay(verdict, values, targets, options)
-        return Solution(values, verdict, any(not slot.dormant for slot in self.slots.values()))
+        emitter = Emitter(forward, verdict, chooser, self._domains_of(planned.region), self._host)
+        values = self._confined(verdict, emitter.run(planned, given))
+        unproved = any(step.needs_replay for step in planned.walk() if isinstance(step, plan.Method))
+        self._replay(verdict, values, targets, self._options.check or planned.overdetermined or unproved)
+        heading = "no solution found" if planned.is_numeric else "no solution"
+        if any(not slot.dormant for slot in self.slots.values()):
+            heading += " with these parameters"
+        return Solution(values, verdict, heading)
 
     def _replay(
-        self, verdict: Verdict, values: Sequence[Operand], targets: Sequence[Operand], options: Options
+        self, verdict: Verdict, values: Sequence[Operand], targets: Sequence[Operand], compares: bool
     ) -> None:
         """Run the region on the solution. Even unchecked, that is what tests its checks and surplus equations."""
-        builder, compare = self._builder, options.check or self._plan.overdetermined
-        if not compare and not any(totality.has_soft_checks(op, self._varying) for op in self._region.ops):
+        builder = self._builder
+        if not compares and not any(totality.has_soft_checks(op, self._varying) for op in self._region.ops):
             return
         forward = Cautious(builder, self._wary, self._varying)
         forward.plausible = verdict.ok
@@ -148,92 +200,13 @@ class Inversion:
             totality.with_failure_code(self._region, self._varying, verdict.reasons), values
         )
         verdict.include(code, builder.cast(builder.apply("not_equal", code, FINE), FLOAT64))
+        if not compares:
+            return
         outer = builder.location
-        for source, result, target in (
-            zip(self._region.results, results, targets, strict=True) if compare else ()
-        ):
+        mixes = any(isinstance(step, Product | System | plan.Rewind) for step in self.plan.walk())
+        largest = largest_of(builder, targets if mixes else ())
+        for source, result, target in zip(self._region.results, results, targets, strict=True):
             var = variable(source)
             builder.location = (var and var.definition and var.definition.location) or outer
-            _compare(verdict, result, _conform(verdict, target, shape_of(result)), options)
+            compare(verdict, result, conform(verdict, target, shape_of(result)), self._options, largest)
         builder.location = outer
-
-
-def _for_each(verdict: Verdict, values: Sequence[Operand], guard: Callable[..., None]) -> None:
-    """Apply `guard(verdict, *elements)` to scalars, or to all elements of arrays of one shape."""
-    builder, shape = verdict.builder, shape_of(values[0])
-    if not is_array(values[0]):
-        guard(verdict, *(Term(builder, value) for value in values))
-        return
-
-    def element(*point: Index) -> Sequence[Operand]:
-        inner = verdict.nested()
-        guard(inner, *(Term(builder, builder.read(value, point)) for value in values))
-        return inner.values
-
-    verdict.include_all(shape, builder.parallel_body(shape, element))
-
-
-def _each(builder: Builder, value: Operand, function: Callable[[Term], Term]) -> Operand:
-    if not is_array(value):
-        return function(Term(builder, value)).operand
-    return builder.map(shape_of(value), lambda *at: function(Term(builder, builder.read(value, at))).operand)
-
-
-def _convert(verdict: Verdict, target: Operand, type: Scalar) -> Operand:
-    """The target in the type that the region gives. If no integer of that type equals it, the guard fails."""
-    if element_of(target) is type:
-        return target
-
-    def guard(verdict: Verdict, y: Term) -> None:
-        kept = y.cast(type)
-        holds = kept.cast(y.type).equals(y) & (kept.cast(FLOAT64) < 0).equals(y.cast(FLOAT64) < 0)
-        verdict.require(holds, f"the function's result is of type {type.dtype}, which cannot hold the target")
-
-    if not type.is_float:
-        _for_each(verdict, [target], guard)
-    return _each(verdict.builder, target, lambda y: y.cast(type))
-
-
-def _conform(verdict: Verdict, target: Operand, shape: Shape) -> Operand:
-    """The target in the shape that the region gives. If it has another, the guard fails."""
-    builder = verdict.builder
-    if builder.facts.same_shape(shape_of(target), shape):
-        return target
-    equal = [builder.apply("equal", *sizes) for sizes in zip(shape_of(target), shape, strict=True)]
-    verdict.require(
-        Term(builder, builder.all(equal)), "the function's result has another shape than the target"
-    )
-    reader = Cautious(builder, wary=True)
-    return builder.map(shape, lambda *point: reader.load(target, point))
-
-
-def _confine(verdict: Verdict, value: Operand, domain: Domain) -> Operand:
-    builder = verdict.builder
-    low, high = (Term(builder, limit) for limit in domain)
-
-    def guard(verdict: Verdict, x: Term) -> None:
-        inside = clamp(x, low, high)
-        holds, distance = x.equals(inside), None
-        if x.type.is_float:
-            holds, distance = holds | (abs(x - inside) <= slack(inside)), x - inside
-        verdict.require(holds, "the preimage lies outside `domain`", distance)
-
-    _for_each(verdict, [value], guard)
-    return _each(builder, value, lambda x: clamp(x, low, high))
-
-
-def _compare(verdict: Verdict, result: Operand, target: Operand, options: Options) -> None:
-    type = element_of(result)
-
-    def guard(verdict: Verdict, got: Term, wanted: Term) -> None:
-        holds, distance = got.equals(wanted), None
-        if type.is_float:
-            rtol, atol = (
-                DEFAULT_TOLERANCE[type.bits] if v is None else v for v in (options.rtol, options.atol)
-            )
-            distance = got - wanted
-            # An infinite target would make the tolerance infinite too.
-            holds = holds | ((abs(distance) <= abs(wanted) * rtol + atol) & (abs(wanted) < float("inf")))
-        verdict.require(holds, "the candidate does not reproduce the target", distance)
-
-    _for_each(verdict, [result, target], guard)

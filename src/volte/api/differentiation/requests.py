@@ -103,6 +103,11 @@ class _Call:
 
         self.region, self._tree = stage(context, self.primals, run)
         self.settings = Settings(context.exact_anywhere, request.memory, functools.partial(_fits, context))
+        if request.reversible and request.mode != "forward":
+            from volte.api.inverting.host import Services  # Other derivatives need none of inversion.
+            from volte.inversion.reversible import with_reversible_loops
+
+            self.region = with_reversible_loops(self.builder, self.region, self.settings, Services(context))
         self.outputs = self.main(self.region.results).positions
 
     def _checked(self, result: Value) -> Value:

@@ -1,0 +1,145 @@
+"""Picks the method for equations on which no single op can make progress.
+
+An equation is tried alone, and then with those that share its unknowns. Each time the block is the smallest that
+has no more unknowns than equations, so that the ordinary rules do all that they can before and after it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from volte.inversion import algebra, bits, congruences
+from volte.inversion.blocks import Block, cuts, groups, total_size
+from volte.inversion.cases import Cases
+from volte.inversion.deriving import Deriver, fused
+from volte.inversion.guesses import Custom, Normaliser, Order
+from volte.inversion.plan import Step
+from volte.inversion.reductions import Product, Share
+from volte.inversion.roots import Root
+from volte.inversion.shortcuts import Shortcut
+from volte.inversion.state import State
+from volte.inversion.sweeps import Sweep
+from volte.inversion.systems import System
+from volte.inversion.trips import While
+from volte.ir import nodes
+from volte.ir.nodes import Op
+from volte.ir.types import element_of
+from volte.ir.values import Var
+
+Equations = Mapping[Op, Sequence[Var]]
+"""The ops that are blocked, the latest first, each with its results that are known."""
+
+MOST_CUTS = 4
+"""That are tried for one set of equations."""
+
+
+def peephole(op: Op, state: State) -> Step | None:
+    """A step that goes before the op's own rule."""
+    if isinstance(op, Shortcut):
+        return Custom.of(state, op)
+    if (modulus := congruences.modulus_of(op)) is None:
+        return None
+    blocks = [
+        block for block in itertools.islice(cuts(state, [op], op.results), MOST_CUTS) if block.is_single
+    ]
+    return next(filter(None, (congruences.congruence(block, modulus) for block in reversed(blocks))), None)
+
+
+def _groups(state: State, equations: Equations) -> Iterator[tuple[list[Op], list[Var]]]:
+    """Single ops first, since what they solve may leave the others without need of company."""
+    seen = set()
+    larger = (group for op in equations for group in groups(state, op, list(equations)))
+    for group in itertools.chain(([op] for op in equations), larger):
+        if (key := frozenset(group)) not in seen:
+            seen.add(key)
+            yield group, sorted((var for member in group for var in equations[member]), key=state.rank)
+
+
+def closed_form(state: State, equations: Equations, waiting: Collection[Op]) -> Step | None:
+    """Where there is none, a step that searches in single scalars. The waiting ops have a step of their own."""
+    numeric = None
+    for group, known in _groups(state, equations):
+        if len(group) > 1 or group[0] not in waiting:
+            step = _method(state, group, known)
+            if step is not None and not step.is_numeric:
+                return step
+            numeric = numeric or step
+    return numeric
+
+
+def _method(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | None:
+    if step := algebra.pair(state, group) if len(group) > 1 else _of_one_op(state, group[0], known):
+        return step
+    fitting = (block for block in cuts(state, group, known) if len(block.sources) <= len(known))
+    blocks = list(itertools.islice(fitting, MOST_CUTS))
+    for block in blocks:
+        if step := _formula(block) if block.is_scalar else fused(state, block):
+            return step
+    if not blocks:
+        return None
+    block = blocks[0]
+    if block.is_real and state.facts.nonnegative(total_size(block.sources) - total_size(known) - 1):
+        return None
+    cases = Cases.of(state, block)
+    cases = None if cases and cases.chooses and not block.is_discrete else cases
+    if not block.is_single or (cases and not cases.is_numeric):
+        return cases
+    if element_of(block.sources[0]).is_integer:
+        return congruences.searched(block, Deriver(state).direction(block))
+    # A domain tells a search where to look, so reach back to the value that has one.
+    bounded = (b for b in cuts(state, group, known) if b.is_single and b.sources[0] in state.setting.domains)
+    block = next((b for b in bounded if b.is_real), block)
+    if block.is_real:
+        return Root.of(block, state.setting.monotone or bool(Deriver(state).direction(block)))
+    return cases
+
+
+def _of_one_op(state: State, op: Op, known: Sequence[Var]) -> Step | None:
+    if isinstance(op, nodes.Loop):
+        return While.of(state, op, known) or Sweep.of(state, op, known)
+    return Product.of(state, op, wide=False) or Order.of(state, op) or Normaliser.of(state, op)
+
+
+def _formula(block: Block) -> Step | None:
+    if block.is_real:
+        return algebra.rational(block) if block.is_single else algebra.linear_system(block)
+    return (congruences.linear_in_words(block) or bits.linear_in_bits(block)) if block.is_discrete else None
+
+
+def search(state: State, equations: Equations, wide: bool) -> Step | None:
+    """A numerical search in a block with no more unknown floats than equations or, if `wide`, with any number."""
+    if state.setting.host is None:
+        return None
+    found: list[Block] = []
+    for group, known in _groups(state, equations):
+        real = [var for var in known if element_of(var).is_float]
+        blocks = [
+            block
+            for block in (cuts(state, group, known) if real == known else ())
+            if block.is_real and state.partial.keys().isdisjoint(block.sources)
+        ]
+        for block in blocks:
+            excess = state.setting.compare(state.facts, total_size(known), total_size(block.sources))
+            if excess is not None and excess >= 0 and (excess == 0 or block is blocks[-1]):
+                return System.of(block, excess)
+        found += blocks[-1:]
+    if not (wide and found):
+        return None
+    block = max(found, key=lambda block: len(block.equations))
+    return System.of(
+        block, state.setting.compare(state.facts, total_size(block.equations), total_size(block.sources))
+    )
+
+
+def free_choice(state: State, equations: Equations) -> Step | None:
+    """A step for an op that has more unknowns than equations, and a better way than to fix some of them."""
+    for op, known in equations.items():
+        if step := Product.of(state, op, wide=True) or Share.of(state, op):
+            return step
+        if isinstance(op, nodes.Branch) or (isinstance(op, nodes.Apply) and op.name == "select"):
+            blocks = itertools.islice(cuts(state, [op], known), 1, 2 * MOST_CUTS)
+            block = min(blocks, key=lambda block: len(block.sources), default=None)
+            if cases := Cases.of(state, block or next(cuts(state, [op], known))):
+                return cases
+    return None

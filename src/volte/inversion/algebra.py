@@ -17,6 +17,7 @@ from functools import partial
 
 from volte.inversion import dense
 from volte.inversion.blocks import Block
+from volte.inversion.domains import Domain
 from volte.inversion.equation import SLACK, Equation, is_nonzero
 from volte.inversion.float_rules import periodic, quotient
 from volte.inversion.formulas import Formula, Site, Solver
@@ -158,6 +159,17 @@ def _softplus(block: Block) -> Formula | None:
         return (equation.z + (-(-excess).apply("expm1")).apply("log"),)
 
     return Formula.of(block, solver, "solved as a softplus")
+
+
+def pinned(block: Block, domain: Domain | None) -> Formula | None:
+    """Conditions may leave an unknown one value at most, as in the last branch of `sign`."""
+    low, high = map(value_of, domain) if domain else (None, None)
+    if low is None or high is None or low < high:
+        return None
+    type = element_of(block.sources[0])
+    return Formula.of(
+        block, lambda site: site.confirmed(site.given[0].like(low, type)), "only one value is left here"
+    )
 
 
 def linear_system(block: Block) -> Formula | None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from volte.inversion.backward import elementwise
 from volte.inversion.blocks import Block, stand_in
 from volte.inversion.dependence import dependents
-from volte.inversion.domains import spread
+from volte.inversion.domains import narrow, spread
 from volte.inversion.plan import Step, Stuck
 from volte.inversion.preparation import expose_equations
 from volte.inversion.state import State
@@ -56,6 +56,7 @@ class Deriver(Rewriter):
     def adopt(self, region: Region, unknowns: Sequence[Var]) -> Region:
         region = expose_equations(remove_dead_code(region), unknowns)
         self.setting.varying |= dependents(region.ops, unknowns)
+        narrow(Builder(), region, region.free.difference(unknowns), self.setting.domains)
         spread(Builder(), region, region.free.difference(unknowns), self.setting.domains)
         return region
 

@@ -8,10 +8,13 @@ itself is tested against its domain.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
 from volte.inversion.state import variable
+from volte.inversion.terms import Term, comparison
+from volte.inversion.totality import is_condition
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.nodes import Region
@@ -21,6 +24,28 @@ from volte.ir.values import INT64, Var
 Domain = tuple[Operand, Operand]
 
 AFFINE = frozenset(("add", "subtract", "negative", "multiply", "fma", "divide"))
+
+
+def narrow(
+    builder: Builder,
+    region: Region,
+    known: frozenset[Var],
+    found: dict[Var, Domain],
+    resolve: Callable[[Operand], Operand] = lambda operand: operand,
+) -> None:
+    """The condition of an arm bounds a parameter that it compares with a known value."""
+    for check in filter(is_condition, region.ops):
+        sides = (comparison(check.operands[0]) or ())[:2]
+        for side, (operand, other) in enumerate(zip(sides, reversed(sides), strict=True)):
+            var = variable(operand)
+            if var is not None and var in region.parameters and var not in known and other.variables <= known:
+                edge = Term(builder, resolve(other))
+                ends = (-math.inf, math.inf) if edge.type.is_float else edge.type.range
+                low, high = (
+                    (Term(builder, end) for end in found[var]) if var in found else map(edge.like, ends)
+                )
+                low, high = (low.apply("maximum", edge), high) if side else (low, high.apply("minimum", edge))
+                found[var] = low.operand, high.operand
 
 
 def spread(

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ from volte.errors import CompileError, Failure
 from volte.inversion import cells, plan
 from volte.inversion.choosers import Choice, Chooser, Given
 from volte.inversion.dependence import sliced
-from volte.inversion.domains import Domain, spread
+from volte.inversion.domains import Domain, narrow, spread
 from volte.inversion.equation import SLACK, Equation
 from volte.inversion.footprints import Footprint
 from volte.inversion.plan import Plan, Step
@@ -28,7 +27,7 @@ from volte.inversion.setting import Host
 from volte.inversion.slots import Slot
 from volte.inversion.state import variable
 from volte.inversion.terms import Term, clamp, comparison
-from volte.inversion.totality import CONDITION, Cautious, is_condition
+from volte.inversion.totality import CONDITION, Cautious
 from volte.inversion.verdict import Measuring, Searching, Verdict
 from volte.ir import nodes
 from volte.ir.builder import Builder
@@ -109,19 +108,7 @@ class Emitter:
         self.domains.update({new: self.domains[old] for new, old in pairs if old in self.domains})
 
     def _bound_domains(self, planned: Plan, known: frozenset[Var]) -> None:
-        """A condition that compares a target with a known value narrows its domain, and so steers the defaults."""
-        for check in filter(is_condition, planned.region.ops):
-            sides = (comparison(check.operands[0]) or ())[:2]
-            for side, (operand, other) in enumerate(zip(sides, reversed(sides), strict=True)):
-                var = variable(operand)
-                if var is not None and var in planned.targets and other.variables <= known:
-                    edge = self.term(other)
-                    ends = (-math.inf, math.inf) if edge.type.is_float else edge.type.range
-                    low, high = self.domain(var) or map(edge.like, ends)
-                    low, high = (
-                        (low.apply("maximum", edge), high) if side else (low, high.apply("minimum", edge))
-                    )
-                    self.domains[var] = low.operand, high.operand
+        narrow(self.builder, planned.region, known, self.domains, self.forward.operand)
         spread(self.builder, planned.region, known, self.domains, self.forward.operand)
 
     @property

@@ -81,6 +81,8 @@ def _method(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | N
     block = blocks[0]
     if block.is_real and state.facts.nonnegative(total_size(block.sources) - total_size(known) - 1):
         return None
+    if block.is_single and (step := algebra.pinned(block, state.setting.domains.get(block.sources[0]))):
+        return step
     cases = Cases.of(state, block)
     cases = None if cases and cases.chooses and not block.is_discrete else cases
     if not block.is_single or (cases and not cases.is_numeric):

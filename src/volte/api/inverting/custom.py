@@ -64,4 +64,5 @@ def call(
         cause = "the size of what a function with a `custom_inverse` returns is not known beforehand"
         raise CompileError(cause, "give its result a shape that follows from those of its arguments")
     op = context.builder.emit(Shortcut(region, stage(context, region.results, backward)[0], inputs))
+    op.location = op.location or context.last_location
     return result.rebuild(iter(map(use, op.results)))

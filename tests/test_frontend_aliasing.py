@@ -1,5 +1,8 @@
 """Views, and names that may mean one of several arrays."""
 
+import random
+import runpy
+
 import numpy as np
 import pytest
 from support import agrees, assert_same, interpreted, normal, traced
@@ -105,6 +108,28 @@ def test_swapped_arguments_need_no_memory(steps):
     u, v = normal(5000), -normal(5000)
     agrees(f, u, v, steps)
     assert vt.profile(f, u, v, steps).peak_bytes < u.nbytes / 2
+
+
+STEPS = [
+    *["u, v = v, u", "v[1:] = u[:-1] + 1"] * 3,
+    *("u[k % 6] += v[0]", "v, w = w, v", "w[k % 6] += a[1]", "b[0] += 1", "u = u * 2"),
+    *("if u[0] > 0: u, v = v, u", "if v[1] > 2: break", "for _ in range(k): u, v = v, u; v[2] += u[3]"),
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_turns_of_buffers(seed, tmp_path):
+    rng = random.Random(seed)
+    lines = ["u, v, w = a, b, a * 3"]
+    for _ in range(rng.randint(1, 2)):
+        lines += ["for k in range(n):", *(f"    {step}" for step in rng.choices(STEPS, k=rng.randint(2, 4)))]
+        lines.append(rng.choice(["pass", "u[0] += a[1]", "b[2] = v[3]"]))
+    source = "\n    ".join(
+        ["def f(a, b, n):", *lines, f"return {rng.choice(['u', 'u, v', 'v[1:], w', 'None'])}"]
+    )
+    (tmp_path / "turns.py").write_text(source)
+    f = runpy.run_path(str(tmp_path / "turns.py"))["f"]
+    agrees(f, normal(6), -normal(6) / 2, rng.randint(0, 5), compiler=interpreted if seed % 8 else vt.jit)
 
 
 def test_overlapping_slices_read_the_old_values():

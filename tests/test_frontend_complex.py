@@ -139,6 +139,18 @@ def test_results_share_memory_as_in_numpy():
     assert z[2].imag == tail[1].imag == 7
 
 
+def test_a_part_that_a_loop_chooses_is_a_view():
+    def f(z, w):
+        chosen = z.imag[:, 0]
+        for k in range(len(w)):
+            chosen = w.real[:, k]
+        return chosen
+
+    z, w = waves(6, 6), waves(6, 6)
+    interpreted(f)(z, w)[:] = 7
+    assert (w.real[:, 5] == 7).all()
+
+
 def test_a_flattened_part_is_a_copy():
     def f(x):
         z = x * (1 + 1j)

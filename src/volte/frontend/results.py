@@ -37,7 +37,7 @@ from volte.frontend.values import (
     python_type,
     usable,
 )
-from volte.ir.index import ONE, ZERO, Index, ravel
+from volte.ir.index import ZERO, Index, ravel
 from volte.ir.types import Operand
 from volte.signature import (
     PARTS,
@@ -184,12 +184,13 @@ class Results:
 
     def _part(self, array: Array, owner: Array) -> Recipe:
         """The real or imaginary part of a view of a complex array."""
-        name = PARTS[array.root is not owner.root or array.place[len(owner.place) :] == (ONE,)]
         place = array.place[: len(owner.place)]
-        if array.place[len(place) :] not in ((), (ZERO,), (ONE,)):
-            return self._new(array)
-        view = Array(owner.root, array.shape, place, array.writable, owner.imaginary)
-        return Call(operator.attrgetter(name), (self._array(view),))
+        (which,) = array.at([ZERO] * len(array.shape))[len(place) :] or (
+            Index(int(array.root is not owner.root)),
+        )
+        whole = self._recipe(Array(owner.root, array.shape, place, array.writable, owner.imaginary))
+        real, imaginary = (Call(operator.attrgetter(name), (whole,)) for name in PARTS)
+        return Call(recipes.either, (self._recipe(number(which, weak=True)), imaginary, real))
 
     def _new(self, array: Array) -> Output:
         context, builder = self._context, self._context.builder

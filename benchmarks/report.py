@@ -9,7 +9,7 @@ from pathlib import Path
 from volte.runtime import thread_count
 
 PACKAGES = ("volte", "llvmlite", "numpy", "numba", "jax", "halide")
-PEERS = ("NumPy", "Numba", "JAX", "Halide")
+PEERS = ("NumPy", "Numba", "JAX", "Halide", "SciPy", "Hand")
 FASTEST = "fastest peer"
 
 

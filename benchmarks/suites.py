@@ -23,6 +23,8 @@ class Case:
     function: Callable
     make_arguments: Callable[[], tuple]
     peers: tuple[str, ...]
+    alternative: Callable | None = None
+    """For the peers that cannot run `function`: another way to the same result."""
 
 
 @dataclass(frozen=True)
@@ -82,4 +84,21 @@ def product_tables():
     return [Table("Matrix products", cases)]
 
 
-SUITES = {"workloads": workload_tables, "programs": program_tables, "products": product_tables}
+def inverse_tables():
+    import inverses  # Only this suite needs SciPy's root finder.
+
+    def cases(entries, peer):
+        return [Case(name, "value", g, make, (peer,), other) for name, (g, other, make) in entries.items()]
+
+    return [
+        Table("Inverses, unchecked, beside those written by hand", cases(inverses.BY_HAND, "Hand")),
+        Table("A million roots", cases(inverses.ROOTS, "SciPy")),
+    ]
+
+
+SUITES = {
+    "workloads": workload_tables,
+    "programs": program_tables,
+    "products": product_tables,
+    "inverses": inverse_tables,
+}

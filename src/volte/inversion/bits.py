@@ -16,9 +16,12 @@ from typing import NamedTuple
 
 from volte.inversion.blocks import Block
 from volte.inversion.formulas import Formula, Site
+from volte.inversion.setting import Host
 from volte.inversion.slots import Kind
 from volte.inversion.terms import Term
 from volte.ir import nodes
+from volte.ir.folding import applied
+from volte.ir.index import Index
 from volte.ir.nodes import Op
 from volte.ir.types import Operand, element_of, is_array, use, value_of
 from volte.ir.values import BOOL, Scalar, scalar_type
@@ -61,7 +64,8 @@ def _any(word: Word) -> Bit:
 
 
 class _Tracer:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, host: Host | None) -> None:
+        self._host = host
         self.words: dict[Operand, Word] = {}
         self.count = 0
         for var in block.sources:
@@ -101,6 +105,10 @@ class _Tracer:
         a, b = self.word(operands[0]), self.word(operands[-1])
         width, fill = _width(type), a[-1] if element_of(operands[0]).kind == "i" else OFF
         amount = value_of(operands[-1])
+        if amount is None and "shift" in name and self._host:
+            # An amount that the caller passes is worth a variant of its own.
+            (given,) = applied(operands[-1], "cast") or operands[-1:]
+            amount = self._host.fixed(given) if isinstance(given, Index) else None
         if name in ("multiply", "floor_divide", "remainder"):
             amount = amount.bit_length() - 1 if amount and amount > 0 and not amount & (amount - 1) else None
         shifts = amount is not None and 0 <= amount <= width
@@ -145,9 +153,9 @@ def _solved(rows: Sequence[int], count: int) -> dict[int, int]:
     return {column: row ^ 1 << column for column, row in pivots.items()}
 
 
-def linear_in_bits(block: Block) -> Formula | None:
+def linear_in_bits(block: Block, host: Host | None) -> Formula | None:
     try:
-        tracer = _Tracer(block)
+        tracer = _Tracer(block, host)
         rows = [bit.unknowns for var in block.equations for bit in tracer.word(use(var))]
     except _NotLinear:
         return None

@@ -32,7 +32,7 @@ from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, constant, element_of, is_array, shape_of, use
-from volte.ir.values import BOOL, TRUE, Var
+from volte.ir.values import BOOL, FALSE, TRUE, Var
 from volte.optimise.dead_code import remove_dead_code
 
 if TYPE_CHECKING:
@@ -88,6 +88,8 @@ class _Specialiser(Deriver):
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         condition, values = _split(self, op) or (TRUE, ())
+        if condition in (TRUE, FALSE):
+            return super().rewrite(op)
         if self.condition is None and op in self._candidates and not condition.variables <= self._outside:
             self.condition = condition
         if condition is not self.condition:

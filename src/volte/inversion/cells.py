@@ -34,7 +34,7 @@ def write(
     if array is None:
         element = element_of(values)
         # Where a guard fails some cells stay unwritten, and must not show what the memory held.
-        reliable = not (cells.computed or forward.wary)
+        reliable = not cells.computed and (cells.runs is not None or not forward.wary)
         array = builder.empty(element, shape) if reliable else builder.full(shape, constant(0, element))
     if not extents:
         return forward.store(array, as_indices(forward.inline(cells.places)), values)

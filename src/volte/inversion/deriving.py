@@ -17,6 +17,7 @@ from volte.inversion.domains import narrow, spread
 from volte.inversion.plan import Step, Stuck
 from volte.inversion.preparation import expose_equations
 from volte.inversion.state import State
+from volte.inversion.sweeps import Sweep
 from volte.inversion.totality import Cautious, Selection
 from volte.ir import nodes
 from volte.ir.builder import Builder
@@ -24,7 +25,7 @@ from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, fresh, shape_of
-from volte.ir.values import Var
+from volte.ir.values import FALSE, TRUE, Var
 from volte.optimise.dead_code import remove_dead_code
 
 
@@ -34,6 +35,9 @@ class Deriver(Rewriter):
         self.setting = state.setting
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Apply) and op.name in ("equal", "not_equal") and len(set(op.operands)) == 1:
+            # NaN is no solution, so a test for it needs no case of its own.
+            return (TRUE if op.name == "equal" else FALSE,)
         if isinstance(op, Selection):
             sides = zip(*map(self.inline, op.regions), strict=True)
             return [self.builder.select(self.operand(op.condition), *pair) for pair in sides]
@@ -101,9 +105,21 @@ def fused(state: State, block: Block) -> Step | None:
     if not body.free.isdisjoint(var for op in block.ops for var in op.results if var in state.unknown):
         return None
     body = fuser.adopt(body, block.sources)
+    op = stand_in(block.equations, lambda: nodes.Map(shape, block.equations, body), block.ops[-1])
     try:
-        return elementwise(
-            stand_in(block.equations, lambda: nodes.Map(shape, block.equations, body), block.ops[-1]), state
-        )
+        return elementwise(op, state)
     except Stuck:
-        return None
+        return Sweep.of(state, _as_loop(op), block.equations) if len(shape) == 1 else None
+
+
+def _as_loop(op: nodes.Map) -> nodes.Loop:
+    """A map that reads an unknown at several offsets, such as a difference, can be solved one element after another."""
+    (index,), carries = op.body.parameters, [fresh(var.type) for var in op.results]
+    writes = [
+        nodes.Update((carry, value, Index.of(index)), (fresh(carry.type),))
+        for carry, value in zip(carries, op.body.results, strict=True)
+    ]
+    body = Region((index, *carries), (*op.body.ops, *writes), (TRUE, *(write.result for write in writes)))
+    return stand_in(
+        op.results, lambda: nodes.Loop(nodes.SEQUENTIAL, (*op.extents, *op.results), op.results, body), op
+    )

@@ -35,6 +35,7 @@ from volte.ir.folding import applied
 from volte.ir.index import ZERO, Index, maximum, minimum
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
+from volte.ir.table import OPERATIONS
 from volte.ir.types import (
     Operand,
     Shape,
@@ -47,6 +48,7 @@ from volte.ir.types import (
     use,
 )
 from volte.ir.values import INT64, INT64_RANGE, SIZE_RANGE, TRUE, Var
+from volte.optimise.dead_code import remove_dead_code
 
 WRONG_PARAMETERS = Failure(
     ValueError,
@@ -243,6 +245,13 @@ class Emitter:
             return *values, *inner.verdict.values
 
         region = builder.parallel_body(extents, element)
+        if extents and _is_costly(region, region.results[count]):
+            # The guards and each result would all run the body for themselves.
+            stored = builder.emit_map(extents, region)
+            pairs = list(zip(stored, region.results, strict=True))
+            region = builder.parallel_body(
+                extents, lambda *at: [builder.read(a, at) if v.variables else v for a, v in pairs]
+            )
         self.verdict.include_all(extents, region, count)
 
         def result(position: int) -> Callable[..., Operand]:
@@ -420,6 +429,14 @@ class Emitter:
         )
         taken, *history = (forward.rewrite(sliced(loop, results)) or ())[-len(results) :]
         return as_index(taken) if op.exits_early else count, history
+
+
+def _is_costly(body: Region, code: Operand) -> bool:
+    """Whether the guards alone cost more than it does to store them."""
+    guards = remove_dead_code(Region(body.parameters, body.ops, (code,)))
+    return any(
+        op.regions or (isinstance(op, nodes.Apply) and OPERATIONS[op.name].cost > 20) for op in guards.ops
+    )
 
 
 def _reader(builder: Builder, value: Operand) -> Callable[..., Operand]:

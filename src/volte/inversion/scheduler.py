@@ -25,6 +25,7 @@ from collections.abc import Sequence
 
 from volte.inversion import plan, untangling
 from volte.inversion.backward import backward_step, entangled, written_cells
+from volte.inversion.blocks import Block
 from volte.inversion.dependence import dependents, sliced
 from volte.inversion.footprints import Footprint, Knowledge, contains, covered, disjoint, whole
 from volte.inversion.guesses import Guess
@@ -52,7 +53,11 @@ def schedule(
     try:
         return _Scheduler(region, targets, facts, setting, insists=False).run(may_choose)
     except _NotFree:
-        return _Scheduler(region, targets, facts, setting, insists=True).run(may_choose)
+        planned = _Scheduler(region, targets, facts, setting, insists=True).run(may_choose)
+    chosen = (step.var for step in planned.steps if isinstance(step, plan.Choose))
+    if planned.overdetermined and any(element_of(var).is_float for var in chosen):
+        return _Scheduler(region, targets, facts, setting, insists=True).run_as_one_block() or planned
+    return planned
 
 
 class _NotFree(Exception):
@@ -94,13 +99,28 @@ class _Scheduler:
         self._overdetermined = False
         self._chooses = False
 
-    def run(self, may_choose: bool) -> Plan:
+    def _start(self) -> None:
         self._drain()
         for position, result in enumerate(self._region.results):
             var = variable(result)
             if var is not None and var in self._state.unknown:
                 self._steps.append(plan.Given(None, position, var))
             self._learn(var, None)
+
+    def run_as_one_block(self) -> Plan | None:
+        """The last resort: a numerical search for all targets at once."""
+        self._start()
+        ops = tuple(op for op in self._region.ops if op not in self._done and not is_condition(op))
+        block = Block(self._targets, ops, tuple(sorted(self._unused, key=self._state.rank)))
+        if not (ops and block.is_real and self._adopt(untangling.system(self._state, block))):
+            return None
+        return self._finish(may_choose=False)
+
+    def run(self, may_choose: bool) -> Plan:
+        self._start()
+        return self._finish(may_choose)
+
+    def _finish(self, may_choose: bool) -> Plan:
         self._drain()
         while not self._state.unknown.isdisjoint(self._targets):
             if not (self._presume() or self._untangle() or self._assume()):

@@ -35,6 +35,9 @@ class Host(Protocol):
 
     def log_determinant(self, matrix: Operand) -> Operand: ...
 
+    def fixed(self, index: Index) -> int | None:
+        """The value in this call, if a guard can make it the value in every call."""
+
     def require(self, goal: Index) -> bool:
         """Whether `goal >= 0` is known, or has been made so by a guard."""
 

@@ -39,11 +39,12 @@ from volte.inversion.totality import Cautious
 from volte.inversion.verdict import FINE, NOTHING, Measuring, Reasons, Searching, Verdict
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index
-from volte.ir.nodes import Region
+from volte.ir.nodes import Apply, Function, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, element_of, shape_of
 from volte.ir.values import FALSE, FLOAT64, INT32, Constant, Var
 from volte.optimise.dead_code import remove_dead_code
+from volte.optimise.derivative_hints import simplify_for_running
 
 __all__ = ["Inversion", "Options", "Solution"]
 
@@ -88,19 +89,32 @@ class Inversion:
             (*region.ops, *self._region.ops), (*region.parameters, *self._region.parameters)
         )
         self._wary = totality.needs_caution(self._region, self._varying)
-        equations = remove_dead_code(totality.without_soft_checks(region, self._varying))
-        equations = expose_equations(equations, equations.parameters)
-        self._varying |= dependents(equations.ops, equations.parameters)
-        setting = Setting(schedule, host, self._options.monotone, self._domains_of(equations), self._varying)
-        spread(Builder(), equations, equations.free, setting.domains)
-        try:
-            self.plan = setting.plan(equations, equations.parameters, builder.facts)
-        except Stuck as stuck:
-            cause, remedy, location = stuck.args
-            raise CompileError(cause, remedy, location or builder.location) from None
+        self.plan = self._planned(region)
+        if (self.plan.is_numeric or self.plan.chooses) and any(map(self._hints_at_slope, region.walk())):
+            # A value that takes its derivative from elsewhere looks like one with two unknown operands.
+            plain = self._planned(simplify_for_running(Function("", region)).body)
+            self.plan = self.plan if plain.is_numeric or plain.chooses else plain
         self.unknowns = self._region.parameters
         self.slots: dict[str, Slot] = addresses(self.plan.slots)
         self.ranks = {address: len(self.plan.slots[slot]) for address, slot in self.slots.items()}
+
+    def _hints_at_slope(self, op: Op) -> bool:
+        return isinstance(op, Apply) and op.name == "with_slope_of" and op in self._varying
+
+    def _planned(self, region: Region) -> plan.Plan:
+        self._varying |= dependents(region.ops, region.parameters)
+        equations = remove_dead_code(totality.without_soft_checks(region, self._varying))
+        equations = expose_equations(equations, equations.parameters)
+        self._varying |= dependents(equations.ops, equations.parameters)
+        setting = Setting(
+            schedule, self._host, self._options.monotone, self._domains_of(equations), self._varying
+        )
+        spread(Builder(), equations, equations.free, setting.domains)
+        try:
+            return setting.plan(equations, equations.parameters, self._builder.facts)
+        except Stuck as stuck:
+            cause, remedy, location = stuck.args
+            raise CompileError(cause, remedy, location or self._builder.location) from None
 
     def _domains_of(self, region: Region) -> dict[Var, Domain]:
         return {var: domain for var, domain in zip(region.parameters, self.domains, strict=True) if domain}

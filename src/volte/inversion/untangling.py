@@ -74,7 +74,7 @@ def _method(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | N
     fitting = (block for block in cuts(state, group, known) if len(block.sources) <= len(known))
     blocks = list(itertools.islice(fitting, MOST_CUTS))
     for block in blocks:
-        if step := _formula(block) if block.is_scalar else fused(state, block):
+        if step := _formula(state, block) if block.is_scalar else fused(state, block):
             return step
     if not blocks:
         return None
@@ -103,10 +103,14 @@ def _of_one_op(state: State, op: Op, known: Sequence[Var]) -> Step | None:
     return Product.of(state, op, wide=False) or Order.of(state, op) or Normaliser.of(state, op)
 
 
-def _formula(block: Block) -> Step | None:
+def _formula(state: State, block: Block) -> Step | None:
     if block.is_real:
         return algebra.rational(block) if block.is_single else algebra.linear_system(block)
-    return (congruences.linear_in_words(block) or bits.linear_in_bits(block)) if block.is_discrete else None
+    return (
+        (congruences.linear_in_words(block) or bits.linear_in_bits(block, state.setting.host))
+        if block.is_discrete
+        else None
+    )
 
 
 def search(state: State, equations: Equations, wide: bool) -> Step | None:
@@ -126,12 +130,12 @@ def search(state: State, equations: Equations, wide: bool) -> Step | None:
             if excess is not None and excess >= 0 and (excess == 0 or block is blocks[-1]):
                 return System.of(block, excess)
         found += blocks[-1:]
-    if not (wide and found):
-        return None
-    block = max(found, key=lambda block: len(block.equations))
-    return System.of(
-        block, state.setting.compare(state.facts, total_size(block.equations), total_size(block.sources))
-    )
+    return system(state, max(found, key=lambda block: len(block.equations))) if wide and found else None
+
+
+def system(state: State, block: Block) -> Step | None:
+    sizes = total_size(block.equations), total_size(block.sources)
+    return System.of(block, state.setting.compare(state.facts, *sizes)) if state.setting.host else None
 
 
 def free_choice(state: State, equations: Equations) -> Step | None:

@@ -27,6 +27,10 @@ class Services:
     def log_determinant(self, matrix: Operand) -> Operand:
         return Rewriter(self._context.builder).inline(self._staged(np.linalg.slogdet, matrix), (matrix,))[1]
 
+    def fixed(self, index: Index) -> int | None:
+        example = self._context.example(self._context.builder.facts.resolve(index))
+        return example if example is not None and self._context.require_equal(index, Index(example)) else None
+
     def require(self, goal: Index) -> bool:
         example = self._context.example(self._context.builder.facts.resolve(goal))
         return example is not None and example >= 0 and self._context.require(goal)

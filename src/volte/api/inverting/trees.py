@@ -20,6 +20,7 @@ from volte.ir.types import Operand, constant, element_of, is_array, shape_of
 from volte.ir.values import Scalar, scalar_type
 from volte.signature import (
     COMPLEX_NUMBERS,
+    PARTS,
     PYTHON_NUMBERS,
     Fixed,
     Node,
@@ -58,12 +59,16 @@ class Example:
                 return Tree(pattern.type, pattern.keys, tuple(map(tree, pattern.children)))
             if isinstance(pattern, Fixed):
                 return Static(pattern.value)
+            if pattern.dtype.kind == "c":
+                kind = pattern.type if isinstance(pattern, NumberLeaf) else pattern.dtype.type
+                return Tree(kind, PARTS, (Tree(None, weak=kind is complex),) * 2)
             return Tree(None, weak=isinstance(pattern, NumberLeaf) and pattern.type in PYTHON_NUMBERS)
 
         pattern = describe(value, "like", {})
         found = (
-            (leaf.dtype, None if isinstance(leaf, NumberLeaf) else v.shape)
+            (np.zeros((), leaf.dtype).real.dtype, None if isinstance(leaf, NumberLeaf) else v.shape)
             for leaf, v in leaves(pattern, value)
+            for _ in range(1 + (leaf.dtype.kind == "c"))
         )
         return Example(tree(pattern), tuple(found))
 

@@ -120,7 +120,17 @@ def test_a_loop_that_runs_off_the_end_raises_there():
             y[0] = y[0] * 0.5 + x[i]
 
     compiled = vt.jit(f)
-    for start, stop in [(0, 9), (0, 10), (-9, 4), (-10, 4), (12, 3), (9, 9), (9, 10), (-(2**62), 0)]:
+    for start, stop in [
+        (0, 9),
+        (0, 10),
+        (-9, 4),
+        (-10, 4),
+        (12, 3),
+        (9, 9),
+        (9, 10),
+        (-(2**62), 0),
+        (0, 2**63 - 1),
+    ]:
         agrees(f, normal(9), normal(5), start, stop, compiler=lambda _: compiled)
 
 
@@ -299,3 +309,15 @@ def test_writes_that_see_each_others_neighbours_stay_apart():
         return kept
 
     agrees_both_ways(f, normal(30), normal(31)[1:])
+
+
+def test_sizes_may_come_as_arguments():
+    def f(t, n, m):
+        for i in range(1, n):
+            for j in range(1, m):
+                t[i, j] += np.tanh(t[i - 1, j] * 0.5 + t[i, j - 1] * 0.25) / 3
+
+    compiled = vt.jit(f)
+    assert "wavefronts" in str(vt.explain(compiled, normal(40, 30), 40, 30))
+    for n, m in [(40, 30), (17, 2), (-5, 9), (9, -(2**62)), (41, 30), (2**62, 30)]:
+        agrees(f, normal(40, 30), n, m, compiler=lambda _: compiled)

@@ -25,7 +25,7 @@ from volte.ir.index import ZERO, Compound, Index, maximum, minimum
 from volte.ir.nodes import IN_ORDER
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, as_index
-from volte.ir.values import Var
+from volte.ir.values import INT64_RANGE, Var
 from volte.lowering.reshaping import Carries, LoopReshaper
 
 SHORTEST_SPLIT_LOOP = 65
@@ -193,7 +193,11 @@ class _Pieces:
         start = builder.facts.simplify(functools.reduce(maximum, starts, ZERO))
         left = builder.facts.simplify(minimum(start, count))
         stop = builder.facts.simplify(functools.reduce(minimum, stops, count))
-        right = builder.facts.simplify(minimum(count - stop, count - left))
+        # The first spelling shows that a narrow border is narrow, but could wrap for an endless loop.
+        is_safe = (count - stop).within(INT64_RANGE)
+        right = builder.facts.simplify(
+            minimum(count - stop, count - left) if is_safe else count - maximum(stop, left)
+        )
 
         def interior(length: Index, carries: Carries) -> Carries:
             return self.at(anywhere, start, start + length, list(cuts.interior), carries)

@@ -121,12 +121,12 @@ class Recurrences(LoopReshaper):
     def _emit(
         self, loop: nodes.Loop, parts: _Parts, serial: Sequence[int], parallel: dict[int, str | None]
     ) -> Carries:
-        builder = self.builder
+        builder, steps = self.builder, self.iterations(loop)
 
         def block(number: Index, *carries: Operand) -> Carries:
             first = number * BLOCK_STEPS
             count, current, tiles = (
-                builder.name(minimum(loop.count - first, BLOCK_STEPS)),
+                builder.name(minimum(steps - first, BLOCK_STEPS)),
                 list(carries),
                 dict[Var, Operand](),
             )
@@ -163,13 +163,13 @@ class Recurrences(LoopReshaper):
             sweep(parts.after, list(parallel), (), Schedule(tuple(parallel.values())))
             return current
 
-        return builder.loop(ceiling(loop.count, BLOCK_STEPS), loop.initial, block, IN_ORDER)
+        return builder.loop(ceiling(steps, BLOCK_STEPS), loop.initial, block, IN_ORDER)
 
 
 def _is_candidate(loop: nodes.Loop) -> bool:
     if loop.independent or loop.has_effect or has_loops(loop.body) or cost(loop.body) < WORTH_MOVING:
         return False
-    if loop.count.interval[1] < BLOCK_STEPS or not loop.count.within((-(2**62), 2**62)):
+    if loop.count.interval[1] < BLOCK_STEPS:
         return False
     kinds = nodes.Apply | nodes.Read | nodes.Update | nodes.Branch | nodes.Check
     if not all(isinstance(op, kinds) for op in loop.body.walk()):

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.ir import nodes
+from volte.ir.index import Index, minimum
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand
+from volte.ir.values import SIZE_RANGE
 from volte.optimise.simplify import rebuild
 
 Carries = Sequence[Operand]
@@ -33,6 +35,10 @@ class LoopReshaper(Rewriter):
     def reshape(self, loop: nodes.Loop) -> Carries | None:
         """Emit what takes the loop's place and give its results, or emit nothing and give None."""
         raise NotImplementedError
+
+    def iterations(self, loop: nodes.Loop) -> Index:
+        """The loop's count, brought into a range in which arithmetic on it cannot wrap. No loop gets further."""
+        return self.builder.name(minimum(loop.count, SIZE_RANGE[1]))
 
     def copier(self) -> Rewriter:
         return Rewriter(self.builder)

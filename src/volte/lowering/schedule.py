@@ -31,6 +31,7 @@ WIDEST_SHUFFLED_STRIDE = 4
 LATENCY = 10
 ENTERING_VECTORS = 12
 LANE_BY_LANE = 2
+ACCUMULATING = 3
 
 
 def schedule_loops(function: Function, vector_bytes: int) -> Function:
@@ -52,9 +53,8 @@ class _Scheduler:
             if isinstance(op, nodes.Loop):
                 total += self._cheapest_loop(op)
             else:
-                total += (3 if isinstance(op, nodes.Accumulate) else max(own_cost(op), 1)) + max(
-                    map(self.cheapest, op.regions), default=0
-                )
+                own = ACCUMULATING if isinstance(op, nodes.Accumulate) else max(own_cost(op), 1)
+                total += own + max(map(self.cheapest, op.regions), default=0)
         return total
 
     def _cheapest_loop(self, loop: nodes.Loop) -> float:
@@ -81,15 +81,11 @@ class _Scheduler:
         return 8 * self._vector_bytes // max(data, default=64)
 
     def _widths(self, loop: nodes.Loop, varying: frozenset[Var]) -> Schedule:
-        native, ops = self._native_lanes(loop, varying), size(loop.body)
-        heavy = sum(OPERATIONS[op.name].cost >= 20 for op in loop.body.walk() if isinstance(op, nodes.Apply))
-        # Several vectors at once hide the latency of a chain, until they run out of registers.
-        chains = has_loops(loop.body) or any(isinstance(carry.type, Scalar) for carry in loop.carries)
-        copies = (
-            4 if chains and ops <= 16 and not heavy else 2 if ops + 8 * heavy <= (60 if chains else 30) else 1
+        native = self._native_lanes(loop, varying)
+        is_scattered = any(
+            self._is_scattered(access, loop.index, varying) for access in accesses(loop.body.ops)
         )
-        if any(self._is_scattered(access, loop.index, varying) for access in accesses(loop.body.ops)):
-            copies = 1
+        copies = 1 if is_scattered else _vectors_at_once(loop)
         while copies > 1 and (native * copies > max(loop.count.interval[1], 1) or native * copies > 64):
             copies //= 2
         # Without AVX-512, a masked access to bytes or shorts is a branch per lane.
@@ -118,9 +114,8 @@ class _Scheduler:
             elif isinstance(op, nodes.Read | nodes.Update):
                 total += self._access_cost(op, index, varying, lanes)
             else:
-                total += max(own_cost(op), 1) * (
-                    lanes if self._vector_bytes < 64 and _goes_lane_by_lane(op) else 1
-                )
+                repeats = lanes if self._vector_bytes < 64 and _goes_lane_by_lane(op) else 1
+                total += repeats * max(own_cost(op), 1)
         return total
 
     def _access_cost(
@@ -129,7 +124,7 @@ class _Scheduler:
         stride = lane_stride(self._facts.address(op.indices, shape_of(op.array)), index, varying)
         step = None if stride is None else stride.value
         if isinstance(op, nodes.Accumulate):
-            return 3 if step in (1, -1) else LATENCY if step == 0 else lanes * (LANE_BY_LANE + 2)
+            return ACCUMULATING if step in (1, -1) else LATENCY if step == 0 else lanes * (ACCUMULATING + 1)
         can_shuffle = isinstance(op, nodes.Read) or self._vector_bytes == 64
         if step is not None and -1 <= step <= (WIDEST_SHUFFLED_STRIDE if can_shuffle else 1):
             return max(2 * abs(step) - 1, 1)
@@ -149,6 +144,16 @@ class _Scheduler:
                 op = op.replace(regions=[self.apply(arm, sequential_depth, may_thread) for arm in op.regions])
             ops.append(op)
         return Region(region.parameters, tuple(ops), region.results)
+
+
+def _vectors_at_once(loop: nodes.Loop) -> int:
+    """Several hide the latency of a chain and the loop's own overhead, until they run out of registers."""
+    applied = (op for op in loop.body.walk() if isinstance(op, nodes.Apply))
+    functions = sum(OPERATIONS[op.name].cost >= 20 for op in applied)
+    pressure = size(loop.body) + 8 * functions
+    if has_loops(loop.body) or any(isinstance(carry.type, Scalar) for carry in loop.carries):
+        return 4 if pressure <= 16 and not functions else 2 if pressure <= 60 else 1
+    return 2 if pressure <= 30 else 1
 
 
 def _latency(loop: nodes.Loop) -> float:

@@ -60,13 +60,13 @@ class Wavefronts(LoopReshaper):
         return self._emit(loop, inner, skew, Schedule(tuple(operators)))
 
     def _emit(self, loop: nodes.Loop, inner: nodes.Loop, skew: int, schedule: Schedule) -> Carries:
-        builder = self.builder
+        builder, height, width = self.builder, self.iterations(loop), self.iterations(inner)
 
         def band(number: Index, *before_band: Operand) -> Carries:
-            rows = builder.name(minimum(loop.count - number * BAND_ROWS, BAND_ROWS))
+            rows = builder.name(minimum(height - number * BAND_ROWS, BAND_ROWS))
 
             def front(step: Index, *before_step: Operand) -> Carries:
-                first = builder.name(ceiling(step - inner.count + 1, skew))
+                first = builder.name(ceiling(step - width + 1, skew))
 
                 def cell(offset: Index, *carries: Operand) -> Carries:
                     row, copier = first + offset, self.copier()
@@ -78,9 +78,9 @@ class Wavefronts(LoopReshaper):
                     builder.name(minimum(rows, step // skew + 1) - first), before_step, cell, schedule
                 )
 
-            return builder.loop(inner.count + skew * (rows - 1), before_band, front, IN_ORDER)
+            return builder.loop(width + skew * (rows - 1), before_band, front, IN_ORDER)
 
-        return builder.loop(ceiling(loop.count, BAND_ROWS), loop.initial, band, IN_ORDER)
+        return builder.loop(ceiling(height, BAND_ROWS), loop.initial, band, IN_ORDER)
 
 
 def _is_table_nest(loop: nodes.Loop, inner: nodes.Loop) -> bool:
@@ -98,9 +98,7 @@ def _is_table_nest(loop: nodes.Loop, inner: nodes.Loop) -> bool:
         inner.body.free
     ):
         return False
-    if min(loop.count.interval[1], inner.count.interval[1]) < BAND_ROWS or not inner.count.within(
-        (-(2**62), 2**62)
-    ):
+    if min(loop.count.interval[1], inner.count.interval[1]) < BAND_ROWS:
         return False
     before: Sequence[Op] = loop.body.ops[:-1]
     if not all(
@@ -111,7 +109,7 @@ def _is_table_nest(loop: nodes.Loop, inner: nodes.Loop) -> bool:
         isinstance(carry.type, Scalar) or (is_array(carry) and not carry.sizes) for carry in loop.carries
     )
     floats = sum(isinstance(op, nodes.Apply) and element_of(op.result).is_float for op in inner.body.walk())
-    return is_plain and floats >= FEWEST_FLOAT_OPERATIONS and loop.count.within((-(2**62), 2**62))
+    return is_plain and floats >= FEWEST_FLOAT_OPERATIONS
 
 
 def _allows(loop: nodes.Loop, inner: nodes.Loop, skew: int, facts: Facts) -> bool:

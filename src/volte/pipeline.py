@@ -22,6 +22,7 @@ from volte.lowering.strips import lower_to_loops
 from volte.lowering.tokens import erase_tokens
 from volte.lowering.wavefronts import Wavefronts
 from volte.optimise.derivative_hints import simplify_for_running
+from volte.optimise.ensembles import tile_ensembles
 from volte.optimise.fuse import fuse
 from volte.optimise.independent_loops import parallelise_loops
 from volte.optimise.overwrites import overwrites_to_maps, untangle_scatters
@@ -46,6 +47,7 @@ def passes(target: Target, exact: bool) -> dict[str, Pass]:
         "fuse": fuse,
         "untangle": untangle_scatters,
         "siblings": merge_siblings,
+        "ensembles": tile_ensembles,
         "contractions": partial(tile_contractions, vector_bytes=target.vector_bytes, exact=exact),
         "loops": partial(lower_to_loops, exact=exact),
         "wavefronts": partial(Wavefronts.apply, exact=exact),

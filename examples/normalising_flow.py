@@ -44,7 +44,9 @@ def train(points, rng, iterations):
         value, gradient = both(flat.reshape(start.shape), points)
         return value, gradient.ravel()
 
-    found = scipy.optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": iterations})
+    found = scipy.optimize.minimize(
+        objective, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": iterations}
+    )
     print(f"  surprise per point: {objective(start.ravel())[0]:.3f} before, {found.fun:.3f} after")
     return found.x.reshape(start.shape)
 

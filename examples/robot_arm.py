@@ -52,7 +52,9 @@ def main(target=(2.5, 1.5), samples=30, path="robot_arm.png"):
     worst = max(np.hypot(*np.subtract(hand(pose), target)) for pose in poses)
     print(f"{samples} poses reach {target}, the worst within {worst:.1e}")
     straightest = reach.solve(target, objective=bending)
-    print(f"The least bending is {bending(straightest):.3f}; the samples have at least {min(map(bending, poses)):.3f}")
+    print(
+        f"The least bending is {bending(straightest):.3f}; the samples have at least {min(map(bending, poses)):.3f}"
+    )
     picking = [reach.solve((across, 0.0), objective=tilt) for across in (2.0, 2.5, 3.0, 3.5)]
     try:
         reach.solve((6.0, 0.0))

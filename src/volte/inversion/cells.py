@@ -18,6 +18,8 @@ from volte.ir.index import ZERO, Index, product
 from volte.ir.types import Operand, Shape, as_indices, constant, element_of, shape_of
 from volte.ir.values import FALSE, INT64, TRUE, Var
 
+MOST_COLUMNS = 4
+
 
 def read(forward: Cautious, array: Operand, cells: Footprint, point: Shape) -> Operand:
     return forward.load(array, as_indices(forward.inline(cells.places, point)))
@@ -31,11 +33,20 @@ def write(
     if (source := _point_of_cell(forward, shape, cells)) is not None:
         return builder.map(shape, lambda *cell: value(*source(cell)))
     values = builder.map(extents, value) if extents else value()
+    if (column := _short_column(forward, shape, cells)) is not None:
+
+        def element(*cell: Index) -> Operand:
+            new = builder.read(values, cell[:-1])
+            if array is None:
+                return new
+            return builder.select(builder.apply("equal", cell[-1], column), new, builder.read(array, cell))
+
+        return builder.map(shape, element)
     if array is None:
-        element = element_of(values)
+        type = element_of(values)
         # Where a guard fails some cells stay unwritten, and must not show what the memory held.
         reliable = not cells.computed and (cells.runs is not None or not forward.wary)
-        array = builder.empty(element, shape) if reliable else builder.full(shape, constant(0, element))
+        array = builder.empty(type, shape) if reliable else builder.full(shape, constant(0, type))
     if not extents:
         return forward.store(array, as_indices(forward.inline(cells.places)), values)
     return forward.scatter(
@@ -44,6 +55,15 @@ def write(
         lambda *point: (TRUE, builder.read(values, point), *forward.inline(cells.places, point)),
         unique=cells.distinct,
     )
+
+
+def _short_column(forward: Cautious, shape: Shape, cells: Footprint) -> Index | None:
+    """The last index, if the cells are `[..., k]` of a few columns. A map that selects them can fuse."""
+    *leading, last = as_indices(cells.places.results) or (ZERO,)
+    is_plain = leading and leading == list(map(Index.of, cells.places.parameters)) and last.value is not None
+    if not is_plain or shape[-1].value not in range(MOST_COLUMNS + 1):
+        return None
+    return last if forward.builder.facts.same_shape(forward.sizes(cells.extents), shape[:-1]) else None
 
 
 def _point_of_cell(forward: Cautious, shape: Shape, cells: Footprint) -> Callable[[Shape], Shape] | None:

@@ -71,6 +71,9 @@ class Emitter:
     """The arrays that have a value, be it only in part."""
     exactly: list[Operand] = dataclasses.field(default_factory=list)
     """The conditions that were required with some allowance for rounding, without that."""
+    deferred: list[tuple[Shape, Region]] | None = None
+    """Guards over a box that wait for a later map over the same box. A pass of their own would need their operands
+    stored whole."""
 
     @property
     def builder(self) -> Builder:
@@ -96,6 +99,8 @@ class Emitter:
                 if self.forward.wary:
                     self.forward.plausible = self.builder.all((plausible, self.verdict.ok))
                 self._step(step)
+        while self.deferred:
+            self.verdict.include_all(*self.deferred.pop(0))
         self.builder.location, self.forward.plausible = outer, plausible
         return self.forward.operands(map(use, planned.targets))
 
@@ -236,23 +241,33 @@ class Emitter:
         builder, searching = self.builder, isinstance(self.verdict, Searching)
         if searching and reads_slots:
             return [_reader(builder, array) for array in self._in_turn(extents, body)]
-        count = 0
+        count, joining = 0, [entry for entry in self.deferred or () if entry[0] == extents]
 
         def element(*point: Index) -> Sequence[Operand]:
             nonlocal count
             inner = self.within(self.verdict.plain() if searching else self.verdict.nested(), *point)
+            for _, guards in joining:
+                inner.verdict.include(*Rewriter(builder).inline(guards, point))
             count = len(values := body(inner, *point))
             return *values, *inner.verdict.values
 
         region = builder.parallel_body(extents, element)
-        if extents and _is_costly(region, region.results[count]):
+        is_costly = bool(extents) and _is_costly(region, region.results[count])
+        if is_costly:
             # The guards and each result would all run the body for themselves.
             stored = builder.emit_map(extents, region)
             pairs = list(zip(stored, region.results, strict=True))
             region = builder.parallel_body(
                 extents, lambda *at: [builder.read(a, at) if v.variables else v for a, v in pairs]
             )
-        self.verdict.include_all(extents, region, count)
+        if self.deferred is not None:
+            self.deferred[:] = [entry for entry in self.deferred if entry not in joining]
+        if self.deferred is None or is_costly or not extents:
+            self.verdict.include_all(extents, region, count)
+        else:
+            self.deferred.append(
+                (extents, remove_dead_code(Region(region.parameters, region.ops, region.results[count:])))
+            )
 
         def result(position: int) -> Callable[..., Operand]:
             return lambda *at: Rewriter(builder).inline(region, at)[position]

@@ -14,7 +14,7 @@ The region's free variables are known. The laws, where `ok` is that the solution
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from volte.errors import CompileError, Failure, NoSolution
 from volte.inversion import dense, plan, totality
@@ -39,7 +39,7 @@ from volte.inversion.totality import Cautious
 from volte.inversion.verdict import FINE, NOTHING, Measuring, Reasons, Searching, Verdict
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index
-from volte.ir.nodes import Apply, Function, Op, Region
+from volte.ir.nodes import Apply, Function, Loop, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, element_of, shape_of
 from volte.ir.values import FALSE, FLOAT64, INT32, Constant, Var
@@ -193,6 +193,9 @@ class Inversion:
             return targets[position]
 
         emitter = Emitter(forward, verdict, chooser, self._domains_of(planned.region), self._host)
+        if type(verdict) is Verdict and not any(isinstance(op, Loop) for op in planned.region.walk()):
+            # A loop would need to know whether the guards before it hold.
+            emitter = replace(emitter, deferred=[])
         values = self._confined(verdict, emitter.run(planned, given))
         unproved = any(step.needs_replay for step in planned.walk() if isinstance(step, plan.Method))
         self._replay(verdict, values, targets, self._options.check or planned.overdetermined or unproved)

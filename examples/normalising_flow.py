@@ -54,7 +54,7 @@ def train(points, rng, iterations):
 def save_picture(clouds, path):
     import matplotlib.pyplot as plt  # only the picture needs it
 
-    figure, panels = plt.subplots(1, len(clouds), figsize=(13, 4.5), layout="constrained")
+    figure, panels = plt.subplots(1, len(clouds), figsize=(13, 4.9), layout="constrained")
     for panel, (title, (points, colours)) in zip(panels, clouds.items(), strict=True):
         panel.scatter(*points, c=colours, s=4, cmap="coolwarm")
         panel.set(title=title, xlim=(-3.2, 3.2), ylim=(-3.2, 3.2), aspect="equal", xticks=[], yticks=[])

@@ -36,7 +36,7 @@ reach = vt.inverse(hand, like=np.zeros(LINKS), domain=(-2.0, 2.0))
 def save_picture(poses_by_title, path):
     import matplotlib.pyplot as plt  # only the picture needs it
 
-    figure, panels = plt.subplots(1, len(poses_by_title), figsize=(13, 4.5), layout="constrained")
+    figure, panels = plt.subplots(1, len(poses_by_title), figsize=(13, 4.9), layout="constrained")
     for panel, (title, poses) in zip(panels, poses_by_title.items(), strict=True):
         for pose, colour in zip(poses, plt.cm.viridis(np.linspace(0, 0.9, len(poses))), strict=True):
             panel.plot(*np.pad(joints(pose), ((0, 0), (1, 0))), "o-", color=colour, alpha=0.7, markersize=3)

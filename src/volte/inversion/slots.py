@@ -49,20 +49,20 @@ class Slot:
         return self.element.is_float and not self.dormant and self.kind is not Kind.SEED
 
 
-def addresses(slots: Iterable[Slot]) -> dict[str, Slot]:
-    """Each slot under its call path, its line and its kind."""
+def addresses(slots: Iterable[Slot], call: Location | None) -> dict[str, Slot]:
+    """Each slot under its call path, its line and its kind. Where the inverse itself is called is left out."""
     seen: Counter[str] = Counter()
     found = {}
     for slot in slots:
-        name = f"{_path(slot.location)}{slot.kind.value}"
+        name = f"{_path(slot.location, call)}{slot.kind.value}"
         seen[name] += 1
         found[name if seen[name] == 1 else f"{name}{seen[name]}"] = slot
     return found
 
 
-def _path(location: Location | None) -> str:
+def _path(location: Location | None, call: Location | None) -> str:
     path = ""
-    while location is not None:
+    while location is not None and location != call:
         path = f"{location.function}:{location.line}/{path}"
         location = location.caller
     return path

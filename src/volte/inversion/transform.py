@@ -95,7 +95,7 @@ class Inversion:
             plain = self._planned(simplify_for_running(Function("", region)).body)
             self.plan = self.plan if plain.is_numeric or plain.chooses else plain
         self.unknowns = self._region.parameters
-        self.slots: dict[str, Slot] = addresses(self.plan.slots)
+        self.slots: dict[str, Slot] = addresses(self.plan.slots, builder.location)
         self.ranks = {address: len(self.plan.slots[slot]) for address, slot in self.slots.items()}
 
     def _hints_at_slope(self, op: Op) -> bool:

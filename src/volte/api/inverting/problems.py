@@ -146,7 +146,11 @@ class Problem(Question):
         return self.names[position] if position in range(len(self.names)) else ""
 
     def _examples_from(self, context: Context, y: Value) -> tuple[Example, ...]:
-        entries = y if isinstance(y, tuple) and len(y) == len(self.argnums) else (y,) * len(self.argnums)
+        entries = (
+            y
+            if self.several and isinstance(y, tuple) and len(y) == len(self.argnums)
+            else (y,) * len(self.argnums)
+        )
         return tuple(Example.of_value(context, entry) for entry in entries)
 
     def _as_returned(

@@ -1,6 +1,8 @@
 """The halo that is inferred gives the whole array's answer, and what is no stencil is refused with its line."""
 
 import math
+import os
+import runpy
 
 import numpy as np
 import pytest
@@ -314,3 +316,58 @@ REFUSED = [
 def test_what_is_no_stencil_is_refused_with_its_line(f):
     with pytest.raises(vt.CompileError, match=r"(?s)stencil.*# here"):
         stencil(f)(da.zeros(61, chunks=20))
+
+
+def random_statement(rng):
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def index():
+        k = rng.integers(4)
+        near = ("i", "i", f"max(i - {k}, 0)", f"min(i + {k}, n - 1)", f"abs(i - {k})")
+        return pick(*near, *near, *near, *near, f"{k}", f"n - {k + 1}", "n - 1 - i", f"i - {k}", "i // 2")
+
+    k, m = rng.integers(1, 4, 2)
+    a, b = rng.permutation(["x", "y"]) if rng.random() < 0.85 else "xx"
+    write = f"{a}[{index()}] {pick('=', '+=')} {b}[{index()}] - 2 * {b}[{index()}]"
+    test = pick(
+        f"i < {k}", f"i == n - {k}", f"{k} <= i < n - {m}", f"{b}[{index()}] > 0", f"i != {k}", "n > 9"
+    )
+    loop = f"for i in range({pick(0, k)}, n - {pick(0, m)}):\n        "
+    window = f"{b}[max(i - {k}, 0) : i + {m}]"
+    return pick(
+        f"{a}[{k}:] += {b}[:-{k}]",
+        f"{a}[:-{k}] = {b}[{k}:] * {a}[{k}:]",
+        f"{a}[{pick(k, -k)}] = {b}[{pick(m, -m)}]",
+        f"{a} = np.pad({b}, ({k}, {m}), '{pick('edge', 'reflect', 'constant', 'symmetric')}')[{k + m}:]",
+        f"{a} = np.concatenate(({b}[{k}:], {a}[{pick(f'-{k}:', f':{k}')}]))",
+        f"{a}, {b} = {b}, {a}",
+        f"for _ in range({k}):\n        x[1:] += y[:-1]\n        x, y = y, x",
+        loop + write,
+        loop + f"if {test}:\n            {write}",
+        loop + f"if {test}:\n            {write}\n        else:\n            {a}[i] -= 1",
+        loop + f"{a}[i] = {window}.{pick('sum', 'max', 'mean')}()",
+        loop + f"for j in range(max(i - {k}, 0), min(i + {m}, n)):\n            {a}[j] += {b}[i]",
+        loop + f"for j in range(max(0, {k} - i)):\n            {a}[i] += 1",
+        loop + f"s = 0.0\n        for j in range(max(i - {k}, 0), min(i + {m}, n)):\n"
+        f"            {a}[j] += s\n            s = {b}[j]",
+    )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VOLTE_HALO_SEEDS", "2"))))
+def test_a_random_program_is_refused_or_gives_the_whole_answer(seed, tmp_path, monkeypatch):
+    rng, accepted = np.random.default_rng(seed), 0
+    for number in range(25):
+        body = "".join(f"    {random_statement(rng)}\n" for _ in range(rng.integers(1, 4)))
+        text = f"import numpy as np\ndef f(x, y):\n    n = len(x)\n{body}    return x, y\n"
+        (path := tmp_path / f"program{number}.py").write_text(text)
+        f, arrays = runpy.run_path(path)["f"], rng.normal(size=(2, 90))
+        # Python itself runs the chunks, so that only the halo is on trial.
+        monkeypatch.setattr(with_dask.Job, "run", lambda job, *chunks: f(*map(np.copy, chunks)))
+        try:
+            found = stencil(f)(*(da.from_array(array, 7) for array in arrays))
+        except vt.CompileError:
+            continue
+        accepted += 1
+        np.testing.assert_array_equal(da.compute(*found, scheduler="sync"), f(*arrays.copy()), err_msg=text)
+    assert accepted >= 5

@@ -108,7 +108,8 @@ def callback(f: Callable[..., Any], args: Sequence[Any], count: int, kind: str) 
     function = _OfValues(f, tuple(args), count, kind == "integrand")
     interface = _interface(function, (np.zeros(count),), "callback", host_processor())
     sites = (site for variant in interface.variants for site in variant.kernel.sites)
-    errors = {error.__name__: error for error in (MemoryError, *(site.failure.error for site in sites))}
+    errors = {site.failure.error.__name__: site.failure.error for site in sites}
+    errors.setdefault("MemoryError", MemoryError)
 
     def exception_of(message: bytes) -> BaseException:
         text = message.decode(errors="replace")

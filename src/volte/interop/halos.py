@@ -66,7 +66,7 @@ def halo(function: Function, size: Var, length: int, title: str) -> Halo:
 
 
 class _Resolved(NamedTuple):
-    index: Index
+    plain: Index
     """Equal to the original if the margins hold, and with the same drift everywhere."""
     drift: int
     margins: Margins
@@ -127,7 +127,7 @@ class _Cut:
         axis, margins = self._axis(shape_of(result), site)
         self._require_length(margins, site)
         if axis is not None:
-            growth = self._resolve(shape_of(result)[axis], site).index - Index.of(self._size)
+            growth = self._resolve(shape_of(result)[axis], site).plain - Index.of(self._size)
             if growth.value is not None:
                 return axis, growth.value
         raise self._refusal("gives a result that does not lie along the axis", site.location)
@@ -151,7 +151,7 @@ class _Cut:
             term = Index(coefficient)
             for atom in monomial:
                 factor = self._resolve_atom(atom, site)
-                term, drift = term * factor.index, drift + coefficient * factor.drift
+                term, drift = term * factor.plain, drift + coefficient * factor.drift
                 margins.append(factor.margins)
                 if factor.drift and len(monomial) > 1:
                     return _Resolved(index, 0, site.never(POSITION))
@@ -166,11 +166,11 @@ class _Cut:
         if atom.kind == "floor_divide" and (left.drift or right.drift):
             return _Resolved(Index.of(atom), 0, site.never(POSITION))
         if left.drift == right.drift:
-            return _Resolved(combine(atom.kind, left.index, right.index), left.drift, margins)
+            return _Resolved(combine(atom.kind, left.plain, right.plain), left.drift, margins)
         low, high = sorted((left, right), key=lambda side: side.drift)
         chosen = low if atom.kind == "minimum" else high
-        order = site.margin(high.index - low.index, high.drift - low.drift, FAR_READ)
-        return _Resolved(chosen.index, chosen.drift, merged(margins, order))
+        order = site.margin(high.plain - low.plain, high.drift - low.drift, FAR_READ)
+        return _Resolved(chosen.plain, chosen.drift, merged(margins, order))
 
     def _comparison(self, name: str, difference: Index, site: _Site) -> Margins:
         """Far enough from the cut, the side that drifts more is the greater in both runs."""
@@ -297,7 +297,7 @@ class _Cut:
         array = self._of(op.array, site)
         axis, margins = self._cell(op.array, op.indices, site, FAR_READ)
         if axis is not None:
-            place, size = (self._resolve(part[axis], site).index for part in (op.indices, shape_of(op.array)))
+            place, size = (self._resolve(part[axis], site).plain for part in (op.indices, shape_of(op.array)))
             margins = merged(margins, site.margin(self._distance(place, size), 1, FAR_READ, array.reach))
         return merged(array.margins, margins)
 
@@ -386,7 +386,8 @@ class _Cut:
         counted = Agreement(site.never(RECURRENCE) if drift else margins)
         states = [self._passed(value, var, site) for value, var in zip(op.initial, op.carries, strict=True)]
         exits = site.never(RECURRENCE) if drift and op.exits_early else {}
-        steps = count.value if count.value is not None and count.value <= MOST_STEPS else None
+        # A loop that is empty far from the cut may still write near it.
+        steps = max(count.value, 1) if count.value is not None and count.value <= MOST_STEPS else None
         for step in range(MOST_ROUNDS + 2 if steps is None else steps):
             if steps is None and step == MOST_ROUNDS:
                 spread = Agreement(replace(self._top, location=site.location).never(RECURRENCE))

@@ -186,7 +186,7 @@ class _Tiling:
     def _result_chunks(
         self, shape: Sequence[Any], places: dict[int, tuple[int, int]]
     ) -> list[tuple[int, ...]]:
-        chunks = [(size.value,) for size in shape]
+        chunks: list[tuple[Any, ...]] = [(size.value,) for size in shape]
         for axis, (place, growth) in places.items():
             *most, last = self._chunks[axis]
             chunks[place] = (*most, last + growth)

@@ -55,11 +55,11 @@ class _Call:
         self.skeleton: Any = None
 
     def apply(self, leaves: Sequence[Any]) -> tuple[torch.Tensor, ...]:
-        results: tuple[torch.Tensor, ...] = _Function.apply(self, *leaves)  # type: ignore[no-untyped-call]
+        results: tuple[torch.Tensor, ...] = _Function.apply(self, *leaves)
         return results
 
 
-class _Function(torch.autograd.Function):
+class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(call: _Call, *leaves: Any) -> tuple[torch.Tensor, ...]:
         values = [leaf.numpy(force=True)[()] if torch.is_tensor(leaf) else leaf for leaf in leaves]

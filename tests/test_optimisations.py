@@ -28,6 +28,19 @@ def test_what_is_costly_is_not_computed_again_for_each_row():
     assert len(holder.extents) == 1
 
 
+def test_a_table_of_pairs_is_never_stored():
+    def f(x):
+        pairs = np.exp(-((x[:, None] - 2 * x) ** 2))
+        return pairs.sum(axis=0) - pairs.sum(axis=1)
+
+    x = normal(500)
+    assert vt.profile(f, x).peak_bytes < 8 * x.nbytes
+    assert (
+        vt.profile(vt.grad(lambda x: np.sum(np.exp(-((x[:, None] - x) ** 2)))), x).peak_bytes < 8 * x.nbytes
+    )
+    agrees(f, x)
+
+
 def test_a_long_chain_of_stencils_stays_linear_in_size():
     def chain(steps):
         def f(x):

@@ -23,7 +23,7 @@ from volte.ir.index import Compound, Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.notes import FUSED, note
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, Shape
+from volte.ir.types import Operand, Shape, shape_of
 from volte.ir.values import Var
 from volte.optimise.check_loops import join_checks
 from volte.optimise.simplify import rebuild
@@ -32,6 +32,7 @@ STORING_COST = 5
 """Of an element of a temporary, beyond loading it. Most end up in cache, as rings or tiles."""
 MOST_COPIED_OPS = 400
 """What inlining one map may add to the program."""
+MOST_REPEATS_OF_A_TABLE = 4
 LONGEST_CHAIN = 100
 """Of maps inlined into each other, each of which takes several Python frames."""
 SHORT_LOOP = 4
@@ -132,6 +133,8 @@ class _Survey:
             return None if repeats < 0.5 else "each element is a loop of its own"
         if self._may_repeat and repeats * each <= each + STORING_COST + repeats:
             return None
+        if self._may_repeat and repeats <= MOST_REPEATS_OF_A_TABLE and _is_table_of_pairs(op, sites):
+            return None
         return None if repeats <= 1 or each <= 1 else "its elements are read several times"
 
     def _is_overwritten(self, array: Var, position: int, site: _Site) -> bool:
@@ -181,6 +184,17 @@ def _meets_every_element(op: nodes.Map, site: _Site) -> bool:
     ]
     present = [axis for axis in site.space if axis[1] != 1]
     return len(needed) == len(present) and set(needed) == set(present)
+
+
+def _is_table_of_pairs(op: nodes.Map, sites: Sequence[_Site]) -> bool:
+    """Whether the map is far larger than what it reads, and is read along both axes, so that no tile would do."""
+
+    def long_axes(shape: Shape) -> int:
+        return sum(usual(size) > SHORT_LOOP for size in shape)
+
+    if any(long_axes(shape_of(var)) >= long_axes(op.extents) for var in op.uses) or long_axes(op.extents) < 2:
+        return False
+    return any(site.space and site.space[0][0] not in site.indices[0].variables for site in sites)
 
 
 def _has_long_loops(region: Region) -> bool:

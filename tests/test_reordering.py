@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from random_nests import Nests
+from random_dependences import Nests
 from support import agrees
 
 import volte as vt

@@ -24,6 +24,7 @@ def parse_options(words):
     parser.add_argument("--suite", choices=[*SUITES, "all"], help="without names, the default is workloads")
     parser.add_argument("--kind", choices=KINDS, help="the default is both")
     parser.add_argument("--volte-only", action="store_true", help="check results, but time no peers")
+    parser.add_argument("--chart", metavar="PATH", help="also draw the ratios, as an image")
     options = parser.parse_args(words)
 
     suite = options.suite or ("all" if options.names else "workloads")
@@ -46,7 +47,7 @@ def narrowed(tables, names, kinds):
 
 
 def run_table(table, volte_only):
-    """Prints the table, and returns the cases that failed. One failure does not cost the other rows."""
+    """Prints the table, and returns its rows and failed cases. One failure does not cost the other rows."""
     layout = report.Layout(set() if volte_only else {peer for case in table.cases for peer in case.peers})
     print(layout.heading(table.title), flush=True)
     rows, failed = [], []
@@ -61,7 +62,7 @@ def run_table(table, volte_only):
             rows.append(row)
             print(layout.row(row), flush=True)
     print(layout.summary(rows), flush=True)
-    return failed
+    return rows, failed
 
 
 def main(words=None):
@@ -72,7 +73,12 @@ def main(words=None):
         # Loading LLVM and building the runtime would otherwise be charged to whichever row comes first.
         _, start_up_seconds = timed_call(vt.jit(np.negative), (np.ones(8),))
         print(report.preamble(start_up_seconds))
-        failed = [case for table in options.tables for case in run_table(table, options.volte_only)]
+        outcomes = {table.title: run_table(table, options.volte_only) for table in options.tables}
+    if options.chart:
+        import chart  # only this needs Matplotlib
+
+        chart.save({title: rows for title, (rows, _) in outcomes.items()}, options.chart)
+    failed = [case for _, cases in outcomes.values() for case in cases]
     if failed:
         sys.exit("\nFailed: " + ", ".join(f"{case.name} ({case.kind})" for case in failed))
 

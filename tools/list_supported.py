@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import volte.library  # noqa: F401  (importing it fills the registry)
-from volte.frontend import registry, ufuncs
+from volte.frontend import keyed, registry, ufuncs
 from volte.frontend.values import Primitive
 
 PAGE = Path(__file__).parent.parent / "docs" / "supported.md"
@@ -74,7 +74,9 @@ def sections() -> dict[str, set[str]]:
             found[f"{module}: of values that are known when compiling"].add(name)
     for (kind, name), implementation in registry.METHODS.items():
         if not name.startswith("__"):
-            found[f"{kind.__name__}: methods and attributes"].add(name + parameters(implementation, 1))
+            if kind not in keyed.DICTS:
+                title = f"{keyed.STANDS_FOR.get(kind, kind).__name__}: methods and attributes"
+                found[title].add(name + parameters(implementation, 1))
         elif name == "__getitem__":
             found["numpy"].update(f"{key}[...]" for key, value in vars(np).items() if type(value) is kind)
     for kind, name in registry.PROPERTIES:

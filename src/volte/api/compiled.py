@@ -210,9 +210,29 @@ def jit(
     if f is None:
         return functools.partial(jit, static=static, exact=exact, boundscheck=boundscheck)
     names = (static,) if isinstance(static, str | int) else tuple(static)
-    function = Compiled(f, {"exact": bool(exact), "boundscheck": bool(boundscheck)}, names)
-    _check_static(f, names)
-    return function
+    return _make(f, bool(exact), bool(boundscheck), names)
+
+
+class _Maker:
+    """Makes a compiled function. In compiled code, that is the function under its own options."""
+
+    def __call__(
+        self, f: Callable[..., Any], exact: bool, boundscheck: bool, static: Sequence[str | int]
+    ) -> Compiled:
+        function = Compiled(f, {"exact": exact, "boundscheck": boundscheck}, static)
+        _check_static(f, static)
+        return function
+
+    def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+        exact, boundscheck = context.static(tuple(arguments[1:3]), "an option of `jit`")
+        return context.call(functools.partial, self(_apply, exact, boundscheck, ()), arguments[0])
+
+
+_make = _Maker()
+
+
+def _apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
 
 
 def _check_static(function: Callable[..., Any], names: Sequence[str | int]) -> None:

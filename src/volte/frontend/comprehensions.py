@@ -22,7 +22,7 @@ from volte.frontend.frames import Closure, Frame
 from volte.frontend.iteration import Iteration, Stream
 from volte.frontend.values import Container, Primitive, Value, number
 
-Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
+Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
 
 SOURCE, EMIT, TEST = "\N{MICRO SIGN}source", "\N{MICRO SIGN}emit", "\N{MICRO SIGN}test"
 """No program has these names, since Python's parser respells that sign as the Greek letter."""
@@ -38,7 +38,7 @@ def evaluate(frame: Frame, node: Comprehension, source: Value) -> Value:
         return items
     if isinstance(node, ast.ListComp):
         return Container(list, iteration.collect(context, items))
-    return context.call(dict, items)
+    return context.call(set if isinstance(node, ast.SetComp) else dict, items)
 
 
 def _generator(frame: Frame, node: Comprehension, source: Iteration | Stream) -> Iteration | Stream:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 
 from volte.errors import CompileError
-from volte.frontend import comprehensions, control, iteration, operators, texts, unions
+from volte.frontend import comprehensions, control, iteration, keyed, operators, texts, unions
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.source import Definition
 from volte.frontend.values import (
@@ -97,7 +97,9 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
             return closure(frame, node)
         case ast.Dict():
             return _dictionary(frame, node)
-        case ast.ListComp() | ast.DictComp() | ast.GeneratorExp():
+        case ast.Set():
+            return frame.context.call(set, spread(frame, node.elts))
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
             return comprehensions.evaluate(frame, node, evaluate(frame, node.generators[0].iter))
         case ast.NamedExpr():
             value = evaluate(frame, node.value)
@@ -262,15 +264,14 @@ def _mapping(value: Value) -> dict[Value, Value]:
     return dict(value.items)
 
 
-def _dictionary(frame: Frame, node: ast.Dict) -> Container:
-    content = {}
+def _dictionary(frame: Frame, node: ast.Dict) -> Value:
+    pairs: list[tuple[Value, ...]] = []
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
-            content.update(_mapping(evaluate(frame, value)))
+            pairs += _mapping(evaluate(frame, value)).items()
         else:
-            name = frame.context.static(evaluate(frame, key), "a key")
-            content[name] = evaluate(frame, value)
-    return Container(dict, content)
+            pairs.append((evaluate(frame, key), evaluate(frame, value)))
+    return keyed.new_dict(frame.context, pairs)
 
 
 def _text(frame: Frame, node: ast.expr) -> Value:

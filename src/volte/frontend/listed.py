@@ -9,7 +9,7 @@ from typing import Any
 
 from volte import recipes
 from volte.errors import CompileError
-from volte.frontend import merging, stores
+from volte.frontend import keyed, merging, stores
 from volte.frontend.context import Context
 from volte.frontend.forms import (
     ArrayForm,
@@ -66,6 +66,7 @@ def _column(form: Form, kind: type | None = None) -> recipes.Column:
         case UnionForm():
             return functools.partial(recipes.column_of_choices, tuple(map(_column, form.options)))
         case ContainerForm():
+            keyed.require_plain(form.kind)
             return _column(form.content, form.kind)
         case Fixed(value) if is_static(value):
             return functools.partial(recipes.constant_column, value)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, lists, numbers, registry, reshaping, texts, ufuncs, unions
+from volte.frontend import arrays, indexing, keyed, lists, numbers, registry, reshaping, texts, ufuncs, unions
 from volte.frontend.context import Context
 from volte.frontend.unions import distributing
 from volte.frontend.values import (
@@ -100,7 +100,7 @@ def is_fixed(thing: Any) -> bool:
 def special_method(context: Context, value: Value, name: str) -> Value:
     """The user's own method of this name, bound to the value; else None."""
     kind = python_type(value)
-    if kind is np.flatiter and (kind, name) in registry.METHODS:
+    if (kind is np.flatiter or kind in keyed.STANDS_FOR) and (kind, name) in registry.METHODS:
         return Method(registry.METHODS[kind, name], value)
     if not isinstance(getattr(kind, name, None), types.FunctionType) or is_fixed(kind):
         return None
@@ -292,7 +292,9 @@ def contains(context: Context, collection: Value, item: Value) -> Value:
     if is_constant((collection, item)):
         return context.compute(operator.contains, collection, item)
     if isinstance(collection, Container) and collection.kind is dict:
-        return context.static(item, "a key") in collection.lookup
+        if (key := keyed.known_key(context, collection, item, only_reads=True)) is keyed.UNKNOWN:
+            return context.call(registry.METHODS[dict, "__contains__"], collection, item)
+        return key in collection.lookup
     if isinstance(collection, Array):
         return context.call(bool, context.call(np.any, operate(context, "eq", (collection, item))))
     if function := special_method(context, collection, "__contains__"):
@@ -320,7 +322,9 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         found = context.compute(operator.getitem, content, _static_key(context, key))
         return found if isinstance(value, tuple) else Container(list, found)
     if isinstance(value, Container) and value.kind is dict:
-        return context.compute(operator.getitem, value.lookup, _static_key(context, key))
+        if (known := keyed.known_key(context, value, key, only_reads=True)) is keyed.UNKNOWN:
+            return context.call(registry.METHODS[dict, "__getitem__"], value, key)
+        return context.compute(operator.getitem, value.lookup, known)
     if is_number(value) and not is_weak(value):
         return indexing.get_item(context, arrays.as_array(context, value), key)
     if (function := registry.METHODS.get((python_type(value), "__getitem__"))) and not (
@@ -366,7 +370,7 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
     elif function := special_method(context, target, "__setitem__"):
         context.call(function, key, value)
     elif python_type(target) is dict:
-        context.replace_contents(target, {**target.items, _static_key(context, key): value})
+        context.replace_contents(target, {**target.items, keyed.known_key(context, target, key): value})
     elif python_type(target) is list and isinstance(key, slice):
         context.call(registry.METHODS[list, "__setitem__"], target, key, value)
     elif python_type(target) is list:

@@ -59,6 +59,9 @@ class Program:
 
     large: dict[Hashable, bool]
     """The helpers that stay calls for their size, and whether each has loops. This outlasts a `Restart`."""
+    tables: frozenset[Hashable] = frozenset()
+    """The lines whose dicts are hash tables; see `keyed`."""
+    wanted_tables: set[Hashable] = field(default_factory=set)
     variants: subroutines.Variants = field(default_factory=subroutines.Variants)
     specialised: set[Hashable] = field(default_factory=set)
     refused: dict[Hashable, CompileError] = field(default_factory=dict)

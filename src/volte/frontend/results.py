@@ -14,7 +14,7 @@ import numpy as np
 
 from volte import recipes
 from volte.errors import CompileError
-from volte.frontend import arrays, listed
+from volte.frontend import arrays, keyed, listed, registry
 from volte.frontend.context import Context
 from volte.frontend.parameters import Parameters
 from volte.frontend.values import (
@@ -115,6 +115,10 @@ class Results:
             rows, decode = listed.for_the_caller(self._context, value.items)
             outputs = (self._new(arrays.wrap(store)) for store in rows.stores)
             return Call(decode, (self._recipe(number(rows.length, weak=True)), *outputs))
+        if python_type(value) is keyed.Table:
+            pairs = self._context.call(registry.METHODS[keyed.Table, "__reduce__"], value)
+            return Call(dict, (self._recipe(pairs),))
+        keyed.require_plain(python_type(value))
         is_opaque = python_type(value) is np.flatiter or is_generator(python_type(value))
         if isinstance(value, tuple | Container) and not is_opaque:
             keys, children = _entries(value)

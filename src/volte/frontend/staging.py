@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.errors import CompileError
-from volte.frontend import arrays, iteration, numbers
+from volte.frontend import arrays, iteration, keyed, numbers
 from volte.frontend.context import Context, Path, Raised
 from volte.frontend.values import (
     Array,
@@ -105,6 +105,7 @@ def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Stati
                 f"a {python_type(value).__name__} cannot pass through a transform", "use numbers and arrays"
             )
         return [], Static(value)
+    keyed.require_plain(python_type(value))
     content = value.items if isinstance(value, Container) else value
     if isinstance(content, Rows):
         content = iteration.all_items(context, value)

@@ -52,15 +52,27 @@ def trace(
 
     large: dict[Hashable, bool] = {}
 
-    def attempt(specialises: bool, unites: bool) -> Traced:
+    wanted_tables: set[Hashable] = set()
+
+    def attempt(tables: frozenset[Hashable], specialises: bool, unites: bool) -> Traced:
         # What is computed while compiling gives no warnings, as compiled code gives none.
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             while True:
                 with contextlib.suppress(outlining.Restart):
                     context = Context(options, earlier_variants, specialises, unites)
-                    context.program = outlining.Program(large)
+                    context.program = outlining.Program(large, tables, wanted_tables)
                     return _trace(name, entry, arguments, groups, context)
 
+    while True:
+        tables = frozenset(wanted_tables)
+        try:
+            return _least_general(functools.partial(attempt, tables))
+        except CompileError:
+            if wanted_tables <= tables | {None}:
+                raise
+
+
+def _least_general(attempt: Callable[..., Traced]) -> Traced:
     with contextlib.suppress(NeedsUnrolling):
         return attempt(specialises=False, unites=False)
     with contextlib.suppress(NeedsUnrolling):

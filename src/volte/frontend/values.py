@@ -216,11 +216,13 @@ class Rows:
 class Container(Memory):
     """A list (whose content is a tuple or `Rows`), a dict, or an object (whose content is a dict of attributes)."""
 
-    __slots__ = ("kind",)
+    __slots__ = ("kind", "site")
 
     def __init__(self, kind: type, content: Any) -> None:
         super().__init__(content)
         self.kind = kind
+        self.site: Any = None
+        """For a dict, the line of the user's that made it."""
 
     @property
     def items(self) -> Any:

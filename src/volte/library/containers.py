@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from volte.frontend import arrays, indexing, iteration, lists, numbers, registry, stores
+from volte.frontend import arrays, indexing, iteration, keyed, lists, numbers, registry, stores
 from volte.frontend.context import Context, Path
 from volte.frontend.forms import is_older
 from volte.frontend.registry import implements, method
@@ -17,7 +17,7 @@ from volte.ir.nodes import Region
 from volte.ir.types import as_index
 from volte.library import core
 from volte.library.core import primitive
-from volte.library.python import single
+from volte.library.python import in_any_order, single
 
 
 @method(list, "append")
@@ -117,7 +117,7 @@ def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
 
 @implements(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = list(iterable)
+    items = list(in_any_order(iterable) if key is None else iterable)
     keys = items if key is None else [key(item) for item in items]
     if core.is_known(keys) and core.is_known(reverse):
         return [items[k] for k in _known_order(keys, reverse)]
@@ -294,7 +294,7 @@ def tolist(a: Any, /) -> Any:
     return a.item() if a.ndim == 0 else [row.tolist() for row in a]
 
 
-# Dicts. Their keys are known when compiling.
+# Dicts whose keys are known when compiling. The others are in `hashing`.
 
 
 @method(dict, "keys")
@@ -333,7 +333,7 @@ def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
 @primitive
 def delete_key(context: Context, mapping: Container, key: Value) -> None:
     content = dict(mapping.items)
-    context.compute(content.pop, context.static(key, "a key"))
+    context.compute(content.pop, keyed.known_key(context, mapping, key))
     context.replace_contents(mapping, content)
 
 

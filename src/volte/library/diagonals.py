@@ -34,7 +34,7 @@ def identity(n: Any, dtype: Any = float) -> Any:
 
 @implements(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return _pattern(N, M, k, dtype, np.less_equal)
+    return _pattern(max(N, 0), None if M is None else max(M, 0), k, dtype, np.less_equal)
 
 
 def _triangle(m: Any, k: Any, keeps: Any) -> Any:

@@ -135,9 +135,9 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    shape = core.new_shape(dimensions)
     if flag(sparse, "sparse"):
-        return _spread([np.arange(size, dtype=dtype) for size in shape], True)
+        return _spread([np.arange(core.index(size), dtype=dtype) for size in dimensions], True)
+    shape = core.new_shape(dimensions)
 
     def coordinate(axis: Any, *at: Any) -> Any:
         value = 0
@@ -173,7 +173,7 @@ def _slice_parts(part: Any) -> Any:
     return start, part.stop, abs(step) if counted else step, int(abs(step)) if counted else None
 
 
-def _grid_vectors(parts: Any) -> Any:
+def _grid_vectors(parts: Any, is_open: Any = False) -> Any:
     described = [_slice_parts(part) for part in parts]
     dtype = np.result_type(0, *[number for numbers in described for number in numbers[:3]])
 
@@ -184,6 +184,7 @@ def _grid_vectors(parts: Any) -> Any:
             count = -((start - stop) // step)
         else:
             count = math.ceil((stop - start) / step)
+        count = max(count, 0) if is_open else count
         return np.add(np.arange(core.new_shape(count)[0], dtype=dtype) * step, start)
 
     return [vector(*numbers) for numbers in described]
@@ -201,7 +202,7 @@ def mgrid(_: Any, key: Any) -> Any:
 
 @method(type(np.ogrid), "__getitem__")
 def ogrid(_: Any, key: Any) -> Any:
-    return _grid_line(key) if isinstance(key, slice) else _spread(_grid_vectors(key), True)
+    return _grid_line(key) if isinstance(key, slice) else _spread(_grid_vectors(key, is_open=True), True)
 
 
 def _pieces(key: Any) -> Any:

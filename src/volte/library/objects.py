@@ -85,6 +85,45 @@ def replace_fields(context: Context, instance: Value, /, **changes: Value) -> Va
     )
 
 
+@implements(dataclasses.astuple)
+def as_tuple(obj: Any) -> Any:
+    return _converted(obj, lambda names, values: tuple(values), _field_names(obj, required=True))
+
+
+@implements(dataclasses.asdict)
+def as_dict(obj: Any) -> Any:
+    return _converted(
+        obj, lambda names, values: dict(zip(names, values, strict=True)), _field_names(obj, required=True)
+    )
+
+
+@primitive
+def _field_names(context: Context, value: Value, required: bool = False) -> tuple[str, ...] | None:
+    if dataclasses.is_dataclass(python_type(value)):
+        return tuple(field.name for field in dataclasses.fields(python_type(value)))
+    if required:
+        context.fail(TypeError, "this should be called on dataclass instances")
+    return None
+
+
+def _converted(value: Any, make: Any, names: Any) -> Any:
+    """A copy all the way down, in which `make` replaces each dataclass. The names are this value's fields."""
+
+    def inner(item: Any) -> Any:
+        return _converted(item, make, _field_names(item))
+
+    if names is not None:
+        return make(names, [inner(getattr(value, name)) for name in names])
+    if isinstance(value, dict):
+        return {key: inner(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [inner(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if hasattr(type(value), "__weakref__"):
+        core.refuse("an object in a dataclass cannot be copied with it", "read the fields one by one")
+    return copy.copy(value)
+
+
 @method(tuple, "_replace")
 @primitive
 def replace_items(context: Context, items: Value, /, **changes: Value) -> Value:
@@ -226,6 +265,11 @@ def view(a: Any, dtype: Any = None) -> Any:
     old, new = a.dtype, np.dtype(dtype)
     if old.kind in "biu" and new.kind in "iu" and old.itemsize == new.itemsize:
         return core.standing_for(a.astype(new), a) if core.is_array(a) else a.astype(new)
+    are_integers = old.kind in "biu" and new.kind in "iu" and new.isnative
+    if a.ndim > 0 and are_integers and _is_contiguous(a):
+        return core.standing_for(_regrouped(a, new), a)
+    if a.ndim > 0 and are_integers:
+        core.refuse("only a contiguous array can be viewed with another item size", "view a `.copy()`")
     if a.ndim == 0 or old.kind + new.kind not in ("cf", "fc") or np.finfo(old).bits != np.finfo(new).bits:
         core.refuse(f"the bytes of {old} cannot be viewed as {new}", "use `astype`, `np.frexp` or shifts")
     if not _is_contiguous(a):
@@ -235,6 +279,28 @@ def view(a: Any, dtype: Any = None) -> Any:
     pairs = a.reshape(*a.shape[:-1], a.shape[-1] // 2, 2)
     joined = core.build(pairs.shape[:-1], lambda *at: core.make_complex(pairs[*at, 0], pairs[*at, 1]))
     return core.standing_for(joined, a)
+
+
+def _regrouped(a: Any, dtype: Any) -> Any:
+    """The integers of another width that have the same bytes, the least significant first."""
+    old, new = a.dtype.itemsize, dtype.itemsize
+    if a.shape[-1] * old % new:
+        raise ValueError("the size of the new dtype must divide the size in bytes of the last axis")
+
+    def piece(*at: Any) -> Any:
+        whole = core.element(a, (*at[:-1], at[-1] // (old // new)))
+        return core.cast(whole >> core.cast(at[-1] % (old // new) * 8 * new, a.dtype), dtype)
+
+    def joined(*at: Any) -> Any:
+        whole = core.cast(0, dtype)
+        for k in range(new // old):
+            part = core.cast(core.element(a, (*at[:-1], at[-1] * (new // old) + k)), f"u{old}")
+            whole |= core.cast(part, dtype) << core.cast(8 * old * k, dtype)
+        return whole
+
+    if new < old:
+        return core.build((*a.shape[:-1], a.shape[-1] * (old // new)), piece)
+    return core.build((*a.shape[:-1], a.shape[-1] // (new // old)), joined)
 
 
 @attribute(np.ndarray, "flat")

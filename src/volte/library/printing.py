@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError, Failure, Location
-from volte.frontend import arrays, foreign
+from volte.frontend import arrays, foreign, keyed
 from volte.frontend.context import Context
 from volte.frontend.merging import row
 from volte.frontend.registry import implements
@@ -118,6 +118,7 @@ def _recipe(context: Context, value: Value, arguments: list[Operand | Array]) ->
         return made(value.template.format, *value.numbers)
     if isinstance(value, Range | slice):
         return made(kind, value.start, value.stop, value.step)
+    keyed.require_plain(python_type(value))
     content = value.items if isinstance(value, Container) else value
     if isinstance(content, Rows) and is_number(item := _any_item(context, content)):
         return made(

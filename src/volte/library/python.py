@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, control, iteration, numbers, operators, registry, texts
+from volte.frontend import arrays, control, iteration, keyed, numbers, operators, registry, texts
 from volte.frontend.context import Context
 from volte.frontend.iteration import Iteration, Stream
 from volte.frontend.registry import implements, method
 from volte.frontend.values import (
     Array,
     Container,
+    NeedsUnrolling,
     Range,
     Value,
     is_number,
@@ -198,11 +199,17 @@ def list_(context: Context, iterable: Value = (), /) -> Container:
 
 @implements(dict)
 @primitive
-def dict_(context: Context, pairs: Value = (), /, **named: Value) -> Container:
+def dict_(context: Context, pairs: Value = (), /, **named: Value) -> Value:
     if python_type(pairs) is dict:
-        return Container(dict, pairs.items | named)
-    entries = (iteration.unpack(context, pair, 2) for pair in iteration.all_items(context, pairs))
-    return Container(dict, {context.static(key, "a key"): value for key, value in entries} | named)
+        return keyed.new_dict(context, [*pairs.items.items(), *named.items()])
+    if not named and (keyed.makes_table(context) or issubclass(python_type(pairs), keyed.DICTS)):
+        return context.call(keyed.Table, pairs)
+    try:
+        entries = [iteration.unpack(context, pair, 2) for pair in iteration.all_items(context, pairs)]
+    except NeedsUnrolling:
+        keyed.want_table(context)
+        raise
+    return keyed.new_dict(context, [*entries, *named.items()])
 
 
 @implements(isinstance)
@@ -214,7 +221,7 @@ def is_instance(context: Context, value: Value, kinds: Value, /) -> Value:
 @implements(type)
 @primitive
 def type_(context: Context, value: Value, /) -> type:
-    return python_type(value)
+    return keyed.STANDS_FOR.get(python_type(value), python_type(value))
 
 
 @implements(str)
@@ -260,13 +267,13 @@ def single(context: Context, value: Value) -> Value:
 
 
 @implements(float)
-def float_(value: Any, /) -> Any:
+def float_(value: Any = 0.0, /) -> Any:
     return core.to_python(core.convert(single(value), np.float64))
 
 
 @implements(int)
 @primitive
-def int_(context: Context, value: Value, /) -> Value:
+def int_(context: Context, value: Value = 0, /) -> Value:
     return number(numbers.to_integer(context, context.call(single, value)), weak=True)
 
 
@@ -296,8 +303,16 @@ def _better(context: Context, best: Value, other: Value, beats: str) -> Value:
     )
 
 
+@primitive
+def in_any_order(context: Context, items: Value) -> Value:
+    """The items, for a use that cannot tell their order. That is the only way to loop over a set."""
+    function = registry.METHODS.get((python_type(items), keyed.IN_ANY_ORDER))
+    return context.call(function, items) if function else items
+
+
 def _extreme(values: Any, beats: str, key: Any, default: Any) -> Any:
     items = values[0] if len(values) == 1 else values
+    items = in_any_order(items) if key is None else items
     if key is None and core.is_array(items) and len(items) > 0:
         best = items[0]
         for item in items[1:]:

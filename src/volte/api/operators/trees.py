@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.errors import CompileError
-from volte.frontend import iteration
+from volte.frontend import iteration, keyed
 from volte.frontend.context import Context
 from volte.frontend.values import Container, Rows, Value, is_number, python_type, usable
 from volte.signature import assemble, child_path
@@ -25,6 +25,7 @@ class Node:
     def of(context: Context, value: Value) -> Node | None:
         if not isinstance(usable(value), tuple | Container):
             return None
+        keyed.require_plain(python_type(value))
         content = value.items if isinstance(value, Container) else value
         if isinstance(content, dict):
             return Node(python_type(value), tuple(content), tuple(content.values()))

@@ -1,0 +1,90 @@
+"""Decides which dicts are hash tables, whose keys may be computed at run time.
+
+A dict begins as an ordinary one, whose keys are known and whose values may differ in kind. If the program cannot be
+compiled so, it is evaluated again, and the lines that made the dicts that were given other keys make tables.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from volte.errors import CompileError
+from volte.frontend.context import Context
+from volte.frontend.values import Container, NeedsUnrolling, Value, is_number
+
+UNKNOWN: Any = object()
+"""In place of a key that has to be searched for at run time."""
+
+IN_ANY_ORDER = "__unordered__"
+"""The method of a set that gives its members to code that cannot tell their order."""
+
+
+class Table(dict[Any, Any]):
+    """The kind of a dict that is a hash table."""
+
+
+class DefaultTable(collections.defaultdict[Any, Any]):
+    """The kind of a `defaultdict` that compiled code has made."""
+
+
+class Members(set[Any]):
+    """The kind of a set that compiled code has made."""
+
+
+class View:
+    """The kind of a table's keys, values or items."""
+
+
+DICTS = (Table, DefaultTable)
+STANDS_FOR: dict[type, type] = {
+    Table: dict,
+    DefaultTable: collections.defaultdict,
+    Members: set,
+    View: collections.abc.MappingView,
+}
+
+
+def _site(context: Context) -> Any:
+    is_users = context.frames and not context.frames[-1].is_library
+    return context.builder.location if is_users else None
+
+
+def makes_table(context: Context) -> bool:
+    """Whether the dicts of the current line are tables."""
+    return _site(context) is not None and _site(context) in context.program.tables
+
+
+def new_dict(context: Context, pairs: list[tuple[Value, ...]]) -> Value:
+    if makes_table(context) and not any(isinstance(key, str) for key, _ in pairs):
+        return context.call(Table, tuple(pairs))
+    mapping = Container(dict, {})
+    mapping.site = _site(context)
+    mapping.content = {known_key(context, mapping, key): value for key, value in pairs}
+    return mapping
+
+
+def want_table(context: Context) -> None:
+    """The dicts of the current line should be tables, if nothing else helps."""
+    context.program.wanted_tables.add(_site(context))
+
+
+def known_key(context: Context, mapping: Container, key: Value, only_reads: bool = False) -> Value:
+    """The key as a constant. For code that only reads, it may be `UNKNOWN` instead."""
+    try:
+        return context.static(key, "a key")
+    except NeedsUnrolling:
+        if is_number(key) or isinstance(key, tuple):
+            if only_reads and UNKNOWN in context.program.tables:
+                return UNKNOWN
+            context.program.wanted_tables.add(UNKNOWN if only_reads else mapping.site)
+        raise
+
+
+def require_plain(kind: type) -> None:
+    """For code that takes containers apart, and would show what a table is made of."""
+    if kind in STANDS_FOR:
+        raise CompileError(
+            "a set, a `defaultdict`, or a dict with keys computed at run time cannot be used here",
+            "make a list of it, with `sorted(...)` or `list(d.items())`",
+        )

@@ -50,5 +50,25 @@ def test_negative_sizes(f):
     agrees(f, -2, compiler=interpreted)
 
 
+def unpacked(a, offset):
+    data = a.T.tobytes()
+    words = np.frombuffer(data, "<u4", offset=offset)
+    return words, len(data), data[-1], sum(data[::2]), int.from_bytes(data[1:4], "little")
+
+
+def overwritten(a, offset):
+    np.frombuffer(a.tobytes(), np.uint8)[offset] = 1
+
+
+def counted(a, offset):
+    return bin(a[0, offset]).count("1"), np.frombuffer(b"abcdef", np.uint8, 2, offset), "aba".count("a")
+
+
+@pytest.mark.parametrize("f", [unpacked, overwritten, counted])
+@pytest.mark.parametrize("offset", [4, 3])
+def test_bytes(f, offset):
+    agrees(f, np.arange(-900, 900, 60, dtype=np.int16).reshape(5, 6), offset, compiler=interpreted)
+
+
 def test_jit_is_called_in_compiled_code():
     agrees(lambda x: vt.jit(np.sin)(x) + vt.jit(exact=True)(lambda y: y * x)(2.0), 1.0)

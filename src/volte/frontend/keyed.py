@@ -36,11 +36,16 @@ class View:
     """The kind of a table's keys, values or items."""
 
 
+class Bytes(bytes):
+    """The kind of bytes that are made at run time. Like a table, they are a record with methods of its own."""
+
+
 DICTS = (Table, DefaultTable)
 STANDS_FOR: dict[type, type] = {
     Table: dict,
     DefaultTable: collections.defaultdict,
     Members: set,
+    Bytes: bytes,
     View: collections.abc.MappingView,
 }
 
@@ -85,6 +90,6 @@ def require_plain(kind: type) -> None:
     """For code that takes containers apart, and would show what a table is made of."""
     if kind in STANDS_FOR:
         raise CompileError(
-            "a set, a `defaultdict`, or a dict with keys computed at run time cannot be used here",
+            f"a {STANDS_FOR[kind].__name__} whose contents are computed at run time cannot be used here",
             "make a list of it, with `sorted(...)` or `list(d.items())`",
         )

@@ -5,6 +5,7 @@ inverses like the user's own code. Importing the package registers it all with t
 """
 
 from volte.library import (
+    buffers,
     calculus,
     calls,
     complex_maths,
@@ -41,6 +42,7 @@ from volte.library import (
 )
 
 __all__ = [
+    "buffers",
     "calculus",
     "calls",
     "complex_maths",

@@ -37,6 +37,7 @@ def test_solve():
     close(g.solve(4.0, objective=lambda x: x[0] + x[1]), (2.0, 2.0), 1e-6)
     close(g.solve(4.0, objective=lambda a, b: -a), (9.0, 4 / 9), 1e-6)
     close(np.prod(g.solve(80.0)), 80.0)
+    close(vt.inverse(np.sin).solve(0.0, objective=lambda x: (x - 9) ** 2), 3 * math.pi)
     square = vt.inverse(lambda x: x * x)
     close((square.solve(4.0, guess=-1.5), square.solve(4.0, objective=lambda x: x)), (-2.0, -2.0))
 

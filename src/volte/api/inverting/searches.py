@@ -19,6 +19,8 @@ MOST_RUNS = 2**20
 MOST_ELEMENTS = 2**28
 """That those runs may return in all, so that the budget is smaller for large unknowns."""
 DRAWS, RESTARTS = 200, 24
+MOST_DESCENTS = 256
+"""From different solutions in floats, of which a periodic function has no end."""
 
 
 class Candidate(NamedTuple):
@@ -92,6 +94,8 @@ class Search:
             if start.ok and (key := _identity(start.answer)) not in best:
                 objective = _taking_one(objective, start.answer)
                 best[key] = self._improved(start, objective).answer
+                if start.vector is not None and len(best) >= MOST_DESCENTS:
+                    break
         return min(best.values(), key=objective) if best else self._give_up()
 
     def _first(self, candidates: Iterator[Candidate]) -> Any:

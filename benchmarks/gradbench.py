@@ -41,8 +41,11 @@ def fields(*names, **converters):
     return convert
 
 
-def value_and_gradient(function, arguments):
-    return {"primal": Task(vt.jit(function), arguments), "gradient": Task(vt.grad(function), arguments)}
+def value_and_gradient(function, arguments, memory=None):
+    return {
+        "primal": Task(vt.jit(function), arguments),
+        "gradient": Task(vt.grad(function, memory=memory), arguments),
+    }
 
 
 def ba_arguments(given):
@@ -134,7 +137,8 @@ MODULES = {
         "cost": Task(vt.jit(problems.kmeans), kmeans_arguments),
         "dir": Task(vt.jit(problems.kmeans_direction), kmeans_arguments),
     },
-    "det": value_and_gradient(problems.det, fields("A", "ell", ell=int)),
+    # A tape of the whole expansion would grow with the factorial of the size.
+    "det": value_and_gradient(problems.det, fields("A", "ell", ell=int), memory=1 << 20),
     "ode": {
         "primal": Task(vt.jit(problems.ode), ode_arguments),
         "gradient": Task(vt.grad(problems.ode_last), ode_arguments),

@@ -13,16 +13,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
+from volte.analysis.cost import USUAL_COUNT
 from volte.autodiff.calls import Positions, active_leaves, for_callee
 from volte.autodiff.nests import as_nest
 from volte.autodiff.prepare import prepare
 from volte.autodiff.replay import Replay
+from volte.autodiff.reverse.checkpoints import bytes_of
 from volte.autodiff.reverse.saving import plan_saving
 from volte.autodiff.reverse.sweep import Sweep
 from volte.autodiff.settings import Settings
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.facts import Facts
+from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.programs import is_recursive
 from volte.ir.rewriter import Rewriter
@@ -49,6 +52,7 @@ def transpose(sweep: Sweep, call: nodes.Call, rule: Rule) -> Sequence[Op]:
     pair: _Pair = callee.derived[key]
 
     tape = Var(TAPE)
+    sweep.stack_bytes[tape] = pair.tape_bytes(call.operands)
     seeds = [adjoints.take(call.results[k]) for k in outputs]
     totals = [adjoints.take(call.operands[k]) for k in pair.gathering]
     found = sweep.builder.call(
@@ -76,6 +80,19 @@ class _Pair:
             size for var in (*callee.parameters, *callee.results) for size in shape_of(var)
         )
         self._declare(range(len(callee.parameters)))
+        self._tape: tuple[Sequence[Var], Index] = callee.parameters, ZERO
+        """Parameters, and in their terms an estimate of what one call saves."""
+
+    def tape_bytes(self, operands: Sequence[Operand]) -> Index:
+        parameters, size = self._tape
+        sizes = dict.fromkeys(size.variables, Index(USUAL_COUNT))
+        for parameter, operand in zip(parameters, operands, strict=True):
+            if isinstance(operand, Index):
+                sizes[parameter] = operand
+            for own, given in zip(shape_of(parameter), shape_of(operand), strict=True):
+                if isinstance(own.atom, Var):
+                    sizes[own.atom] = given
+        return size.substitute(sizes)
 
     def _declare(self, needed: Collection[int]) -> None:
         callee = self._callee
@@ -139,6 +156,8 @@ class _Pair:
 
         gone = tuple(var for k, var in enumerate(parameters) if k not in self.repeated)
         plan = plan_saving(sweep, Region(gone, ops, region.results), backward.free)
+        frames = USUAL_COUNT if is_recursive(self._callee) else 1
+        self._tape = parameters, bytes_of(sweep, plan.saved) * frames
         if not is_recursive(self._callee):
             needed = backward.free.union(*(step.uses for step in plan.steps if isinstance(step, Op)))
             self._declare([k for k, var in enumerate(parameters) if not needed.isdisjoint((var, *var.sizes))])

@@ -24,7 +24,7 @@ from volte.analysis.dependence import iterations_are_apart, versions
 from volte.analysis.independence import independence
 from volte.analysis.reductions import reduction_operator
 from volte.autodiff.replay import Replay, Rerun, can_rerun
-from volte.autodiff.reverse.checkpoints import bytes_per_step, in_segments, needs_checkpoints
+from volte.autodiff.reverse.checkpoints import bytes_per_step, in_segments, needs_checkpoints, state_of
 from volte.autodiff.reverse.saving import NOTHING, plan_saving
 from volte.autodiff.reverse.sweep import Sweep
 from volte.autodiff.reverse.tapes import Load, Tapes, is_counted
@@ -139,9 +139,7 @@ class _Transposed:
     def with_tapes(self, initial: Sequence[Operand], each: Index) -> tuple[Sequence[Op], Sequence[Operand]]:
         loop = self._loop
         tapes = Tapes(loop, self.forward.ops, self.plan.saved, self._in_order)
-        if tapes.stacks:
-            steps = maximum(loop.count, 0) if is_counted(loop) else Index(USUAL_COUNT)
-            self._sweep.stack_bytes[tapes.stacks[0]] = steps * each
+        self._estimate(tapes, (maximum(loop.count, 0) if is_counted(loop) else Index(USUAL_COUNT)) * each)
         finals = self._unwind(tapes, Replay(self._builder, self.routes.find), [*initial, *self._copies])
         if loop.independent and self._in_order and not tapes.stacks:
             self._keep_promise()
@@ -150,8 +148,10 @@ class _Transposed:
     def with_checkpoints(
         self, initial: Sequence[Operand], each: Index
     ) -> tuple[Sequence[Op], Sequence[Operand]]:
-        builder, segments = self._builder, in_segments(self._sweep, self._loop, each)
+        builder, loop = self._builder, self._loop
+        segments = in_segments(self._sweep, loop, each, state_of(loop, self.forward, self.plan.saved))
         states = Tapes(segments.outer, segments.outer.body.ops, segments.saved, in_order=False, prunable=True)
+        self._estimate(states, each * USUAL_COUNT)
         again = segments.again
         tapes = Tapes(again, (again.body.ops[0], *self.forward.ops), self.plan.saved, self._in_order)
         rerun = Rerun(builder, self.routes.find)
@@ -166,6 +166,11 @@ class _Transposed:
 
         finals = states.unwind(rerun, initial, self._backward.parameters, segment)
         return (*segments.prologue, *states.recording), finals
+
+    def _estimate(self, tapes: Tapes, size: Index) -> None:
+        """For the loops around this one, which save its stacks without seeing into them."""
+        if tapes.stacks:
+            self._sweep.stack_bytes[tapes.stacks[0]] = size
 
     def _unwind(
         self, tapes: Tapes, replay: Replay, initial: Sequence[Operand], index: Index | None = None

@@ -161,6 +161,11 @@ def test_integers():
         lambda x: ~x + (x << 15),
     ):
         laws(f, words, slots=0)
+    fails(
+        laws(lambda c: (c[0] << 16) | (c[1] << 8) | c[2], np.array([200, 2, 255]), slots=0, domain=(0, 255)),
+        2**24,
+    )
+    laws(lambda x: x ^ (x >> 3), 99, slots=0, domain=(0, 1000))
     laws(crc, words[0], slots=0)
     laws(lambda x: x ^ (x >> 3), -words.astype(np.int64), slots=1)
     laws(lambda p: (p[0] + p[1], p[0] - p[1]), (-7, 3))

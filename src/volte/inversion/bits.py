@@ -3,7 +3,8 @@
     z = x ^ (x >> 12)               x = z ^ (z >> 12) ^ (z >> 24)
 
 Each bit of each value is traced as a set of bits of the unknowns. That gives a constant matrix, which is inverted
-while compiling and applied by its diagonals. Bits that no equation fixes are a mask slot.
+while compiling and applied by its diagonals. Bits that no equation fixes are a mask slot, unless the domain
+says that they are zero.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 from volte.inversion.blocks import Block
 from volte.inversion.formulas import Formula, Site
-from volte.inversion.setting import Host
+from volte.inversion.setting import Setting
 from volte.inversion.slots import Kind
 from volte.inversion.terms import Term
 from volte.ir import nodes
@@ -64,13 +65,16 @@ def _any(word: Word) -> Bit:
 
 
 class _Tracer:
-    def __init__(self, block: Block, host: Host | None) -> None:
-        self._host = host
+    def __init__(self, block: Block, setting: Setting) -> None:
+        self._host = setting.host
         self.words: dict[Operand, Word] = {}
         self.count = 0
         for var in block.sources:
-            self.words[use(var)] = [Bit(1 << self.count + k, 0) for k in range(_width(element_of(var)))]
-            self.count += _width(element_of(var))
+            width = _width(element_of(var))
+            low, high = map(value_of, setting.domains[var]) if var in setting.domains else (None, None)
+            used = width if low is None or high is None or low < 0 else int(high).bit_length()
+            self.words[use(var)] = [Bit(1 << self.count + k, 0) if k < used else OFF for k in range(width)]
+            self.count += width
         self._unknown = block.region.defined
         self._run(block.region.ops)
 
@@ -153,9 +157,9 @@ def _solved(rows: Sequence[int], count: int) -> dict[int, int]:
     return {column: row ^ 1 << column for column, row in pivots.items()}
 
 
-def linear_in_bits(block: Block, host: Host | None) -> Formula | None:
+def linear_in_bits(block: Block, setting: Setting) -> Formula | None:
     try:
-        tracer = _Tracer(block, host)
+        tracer = _Tracer(block, setting)
         rows = [bit.unknowns for var in block.equations for bit in tracer.word(use(var))]
     except _NotLinear:
         return None
@@ -164,6 +168,8 @@ def linear_in_bits(block: Block, host: Host | None) -> Formula | None:
     free = [0] * len(block.sources)
     diagonals: list[defaultdict[tuple[int, int], int]] = [defaultdict(int) for _ in block.sources]
     for column, (number, k) in enumerate(places[: tracer.count]):
+        if tracer.words[use(variables[number])][k] == OFF:
+            continue
         free[number] |= (column not in fixed) << k
         parts = fixed.get(column, 1 << column)
         for position, (other, j) in enumerate(places):

@@ -24,7 +24,7 @@ from volte.inversion.systems import System
 from volte.inversion.trips import While
 from volte.ir import nodes
 from volte.ir.nodes import Op
-from volte.ir.types import element_of
+from volte.ir.types import element_of, is_array
 from volte.ir.values import Var
 
 Equations = Mapping[Op, Sequence[Var]]
@@ -76,6 +76,8 @@ def _method(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | N
     for block in blocks:
         if step := _formula(state, block) if block.is_scalar else fused(state, block):
             return step
+    if step := _packed(state, group, known):
+        return step
     if not blocks:
         return None
     block = blocks[0]
@@ -97,6 +99,15 @@ def _method(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | N
     return cases
 
 
+def _packed(state: State, group: Sequence[Op], known: Sequence[Var]) -> Step | None:
+    """One integer may hold several, if their domains are small enough."""
+    if not state.setting.domains or any(is_array(var) or not element_of(var).is_integer for var in known):
+        return None
+    blocks = [block for block in cuts(state, group, known) if block.is_scalar and block.is_discrete]
+    step = bits.linear_in_bits(blocks[-1], state.setting) if blocks else None
+    return step if step and not step.slots else None
+
+
 def _of_one_op(state: State, op: Op, known: Sequence[Var]) -> Step | None:
     if isinstance(op, nodes.Loop):
         return While.of(state, op, known) or Sweep.of(state, op, known)
@@ -107,7 +118,7 @@ def _formula(state: State, block: Block) -> Step | None:
     if block.is_real:
         return algebra.rational(block) if block.is_single else algebra.linear_system(block)
     return (
-        (congruences.linear_in_words(block) or bits.linear_in_bits(block, state.setting.host))
+        (congruences.linear_in_words(block) or bits.linear_in_bits(block, state.setting))
         if block.is_discrete
         else None
     )

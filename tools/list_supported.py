@@ -73,6 +73,8 @@ def sections() -> dict[str, set[str]]:
         if module not in ("math", "cmath"):
             found[f"{module}: of values that are known when compiling"].add(name)
     for (kind, name), implementation in registry.METHODS.items():
+        if name in ("defjvp", "defvjp"):  # They are entered on first use, and have their own page.
+            continue
         if not name.startswith("__"):
             if kind not in keyed.DICTS:
                 title = f"{keyed.STANDS_FOR.get(kind, kind).__name__}: methods and attributes"

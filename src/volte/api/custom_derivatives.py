@@ -16,7 +16,16 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
-class Custom:
+class _Decorator(type):
+    @property
+    def _evaluate(cls) -> Function:
+        """For compiled code that calls the class. Only a property comes before the method of the instances."""
+        from volte.api.differentiation.local_rules import define
+
+        return functools.partial(define, cls)
+
+
+class Custom(metaclass=_Decorator):
     _is_forward: bool
 
     def __init__(self, f: Function, nondiff_argnums: Sequence[int] = ()) -> None:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import inspect
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 from volte.api.custom_derivatives import Custom
 from volte.api.differentiation.trees import Flat, Seeds, as_tuple, flat, pair
@@ -19,6 +20,7 @@ from volte.autodiff.custom import CustomRule, with_slope_of
 from volte.autodiff.linear_maps import LinearMap, split
 from volte.errors import CompileError
 from volte.frontend.context import Context
+from volte.frontend.frames import Closure
 from volte.frontend.staging import Static, Tree, stage
 from volte.frontend.values import Value
 from volte.ir.nodes import Region
@@ -26,7 +28,7 @@ from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, constant, element_of, fresh, use
 from volte.signature import Source
 
-_levels_left: weakref.WeakKeyDictionary[Context, dict[Custom, int]] = weakref.WeakKeyDictionary()
+_levels_left: weakref.WeakKeyDictionary[Context, dict[Hashable, int]] = weakref.WeakKeyDictionary()
 """For each function whose rule is being evaluated."""
 
 
@@ -40,31 +42,69 @@ def detach(context: Context, value: Value) -> Value:
 
 
 def call(context: Context, custom: Custom, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
-    levels = _levels_left.setdefault(context, {})
-    outer = levels.get(custom)
-    left = context.stagings if outer is None else outer
     rules = context.capture(Source(custom, "_rules"))
-    if not left:
-        return context.call(custom._function, *arguments, **keywords)
     name = getattr(custom, "__name__", "the function")
-    if not rules:
-        method = "defjvp(rule)" if custom._is_forward else "defvjp(forward, backward)"
-        raise CompileError(f"`{name}` has no rule for its derivative yet", f"call `{name}.{method}` first")
-    if isinstance(inspect.unwrap(custom._function), types.FunctionType):
-        bound = context.compute(inspect.signature(custom._function).bind, *arguments, **keywords)
-        bound.apply_defaults()
-        arguments, keywords = bound.args, bound.kwargs
-    if keywords:
-        raise CompileError(
-            f"`{name}` has a custom derivative and keyword-only parameters", "make them positional"
-        )
-    levels[custom] = left - 1
-    try:
-        site = _Site(context, name, arguments, custom._fixed)
-        return site.forward(*rules) if custom._is_forward else site.reverse(*rules)
-    finally:
-        del levels[custom]
-        levels.update({} if outer is None else {custom: outer})
+    ruled = Ruled(custom, name, custom._function, custom._is_forward, custom._fixed, rules)
+    return ruled.call(context, arguments, keywords)
+
+
+@dataclass(frozen=True, slots=True)
+class Ruled:
+    """A function with its rules, wherever it was defined."""
+
+    identity: Hashable
+    name: str
+    function: Value
+    is_forward: bool
+    fixed: Sequence[int]
+    rules: Sequence[Value]
+
+    def call(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+        levels, name = _levels_left.setdefault(context, {}), self.name
+        outer = levels.get(self.identity)
+        left = context.stagings if outer is None else outer
+        if not left:
+            return context.call(self.function, *arguments, **keywords)
+        if not self.rules:
+            method = "defjvp(rule)" if self.is_forward else "defvjp(forward, backward)"
+            raise CompileError(
+                f"`{name}` has no rule for its derivative yet", f"call `{name}.{method}` first"
+            )
+        if signature := _signature(self.function):
+            bound = context.compute(signature.bind, *arguments, **keywords)
+            bound.apply_defaults()
+            arguments, keywords = bound.args, bound.kwargs
+        if keywords:
+            raise CompileError(
+                f"`{name}` has a custom derivative and keyword-only parameters", "make them positional"
+            )
+        levels[self.identity] = left - 1
+        try:
+            site = _Site(context, name, arguments, self.fixed)
+            return site.forward(*self.rules) if self.is_forward else site.reverse(*self.rules)
+        finally:
+            del levels[self.identity]
+            levels.update({} if outer is None else {self.identity: outer})
+
+
+def _signature(function: Value) -> inspect.Signature | None:
+    if not isinstance(function, Closure):
+        is_plain = isinstance(inspect.unwrap(function), types.FunctionType)
+        return inspect.signature(function) if is_plain else None
+    declared, parameter = function.definition.args, inspect.Parameter
+    groups = (
+        (declared.posonlyargs, parameter.POSITIONAL_ONLY),
+        (declared.args, parameter.POSITIONAL_OR_KEYWORD),
+        ([declared.vararg] if declared.vararg else [], parameter.VAR_POSITIONAL),
+        (declared.kwonlyargs, parameter.KEYWORD_ONLY),
+    )
+    return inspect.Signature(
+        [
+            parameter(node.arg, kind, default=function.defaults.get(node.arg, parameter.empty))
+            for nodes, kind in groups
+            for node in nodes
+        ]
+    )
 
 
 class _Site:

@@ -70,5 +70,60 @@ def test_bytes(f, offset):
     agrees(f, np.arange(-900, 900, 60, dtype=np.int16).reshape(5, 6), offset, compiler=interpreted)
 
 
+def reversed_bits(x):
+    width = int(x.max())
+    return [
+        (int(format(k, f"0{width}b")[::-1], 2), int(bin(k)[2:].zfill(width)[::-1], 2), int(f"{k:b}"[::-1], 2))
+        for k in range(len(x))
+    ]
+
+
+def test_bits_are_reversed_as_text():
+    agrees(reversed_bits, np.full(70, 5), compiler=interpreted)
+
+
+def test_a_format_is_computed(capsys):
+    def show(x):
+        text = f"{x[1]:{int(x[0])}.{int(x[1])}f}|{2.5:{int(x[0])}}|{x[0]}"
+        print(text)
+        return text
+
+    x = np.array([9.0, 2.125])
+    assert vt.jit(show)(x) == show(x)
+    assert len(set(capsys.readouterr().out.splitlines())) == 1
+
+
+class Doubled:
+    """Gives copies, so an update in place reaches it only by being assigned back."""
+
+    def __init__(self, half):
+        self.half = half
+
+    def __getitem__(self, key):
+        return 2 * self.half[key]
+
+    def __setitem__(self, key, value):
+        self.half[key] = value / 2
+
+    @property
+    def whole(self):
+        return 2 * self.half
+
+    @whole.setter
+    def whole(self, value):
+        self.half[...] = value / 2
+
+
+def updated(a):
+    a.flat[:: len(a) + 1] -= 1
+    doubled = Doubled(a)
+    doubled[1:] += 3
+    doubled.whole *= 5
+
+
+def test_an_updated_copy_is_assigned_back():
+    agrees(updated, np.ones((5, 5)), compiler=interpreted)
+
+
 def test_jit_is_called_in_compiled_code():
     agrees(lambda x: vt.jit(np.sin)(x) + vt.jit(exact=True)(lambda y: y * x)(2.0), 1.0)

@@ -280,7 +280,5 @@ def _text(frame: Frame, node: ast.expr) -> Value:
     if not isinstance(node, ast.FormattedValue):
         return evaluate(frame, node)
     value, conversion = evaluate(frame, node.value), chr(node.conversion) if node.conversion > 0 else None
-    specification = (
-        frame.context.static(evaluate(frame, node.format_spec), "a format") if node.format_spec else ""
-    )
+    specification = evaluate(frame, node.format_spec) if node.format_spec else ""
     return texts.formatted(frame.context, value, conversion, specification)

@@ -492,6 +492,8 @@ def set_attribute(context: Context, target: Value, name: str, value: Value) -> N
             "return the new value instead",
         )
     if isinstance(member := inspect.getattr_static(target.kind, name, None), property):
+        if member.fset is None:
+            context.fail(AttributeError, f"property '{name}' has no setter")
         context.call(member.fset, target, value)
     elif function := special_method(context, target, "__setattr__"):
         context.call(function, name, value)

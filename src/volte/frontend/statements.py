@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -12,11 +13,11 @@ import numpy as np
 
 from volte.errors import CompileError, Failure
 from volte.frontend import control, expressions, iteration, lists, names, operators, texts
-from volte.frontend.context import Raised
+from volte.frontend.context import Context, Raised
 from volte.frontend.expressions import assign, condition, evaluate
 from volte.frontend.frames import Frame
 from volte.frontend.iteration import Iteration, Stream
-from volte.frontend.values import UNBOUND, Cell, NeedsUnrolling, Number, Value, number, python_type
+from volte.frontend.values import UNBOUND, Cell, Either, NeedsUnrolling, Number, Value, number, python_type
 from volte.ir.index import Index
 from volte.ir.nodes import FOREVER, Loop, Schedule
 from volte.ir.types import Operand
@@ -192,8 +193,24 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     old = get(context, holder, key)
     new = combine(old)
     # An array that was updated in place is already where it belongs, even in the caller's dict or object.
-    if new is not old or isinstance(holder, tuple) or operators.is_numeric(holder):
+    if new is not old or not _only_stores(context, holder, target):
         put(context, holder, key, new)
+
+
+def _only_stores(context: Context, holder: Value, target: ast.expr) -> bool:
+    """Whether reading this item or attribute gives what is stored, and assigning to it does no more than store."""
+    if isinstance(holder, Either):
+        return all(_only_stores(context, option, target) for option in holder.options)
+    kind = python_type(holder)
+    if not isinstance(target, ast.Attribute):
+        return kind in (list, dict)
+    member = inspect.getattr_static(kind, target.attr, None)
+    return not (
+        isinstance(holder, tuple)
+        or operators.is_numeric(holder)
+        or (inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member))
+        or operators.special_method(context, holder, "__setattr__")
+    )
 
 
 def _raise(frame: Frame, error: Value, arguments: Sequence[ast.expr]) -> NoReturn:

@@ -38,9 +38,13 @@ def join(parts: Iterable[str | Text]) -> str | Text:
 
 
 def formatted(
-    context: Context, value: Value, conversion: str | None = None, specification: str = ""
+    context: Context, value: Value, conversion: str | None = None, specification: str | Text = ""
 ) -> str | Text:
     """One field of an f-string."""
+    if isinstance(specification, Text):
+        return _with_computed_format(context, value, conversion, specification)
+    if not isinstance(specification, str):
+        context.reject(specification, "a format must be a string")
     field = (
         "{" + (f"!{conversion}" if conversion else "") + (f":{specification}" if specification else "") + "}"
     )
@@ -60,6 +64,18 @@ def formatted(
         items = [part for item in value for part in (", ", formatted(context, item))]
         return join(["(", *items[1:], ",)" if len(value) == 1 else ")"])
     return Text(field, (_snapshot(context, value),))
+
+
+def _with_computed_format(
+    context: Context, value: Value, conversion: str | None, specification: Text
+) -> Text:
+    """A width or a precision that is known only at run time is a field within the field."""
+    numbers = (value, *specification.numbers)
+    if conversion or not all(isinstance(item, Number) or is_constant(item) for item in numbers):
+        raise CompileError("this format must be known when compiling", "use a constant width and precision")
+    field = "{:" + specification.template + "}"
+    context.compute(field.format, *(item if is_constant(item) else python_type(item)(1) for item in numbers))
+    return Text(field, numbers)
 
 
 def _snapshot(context: Context, value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The bytes of integer arrays: `tobytes`, `np.frombuffer` and `int.from_bytes`; and numbers written in binary."""
+"""The bytes of integer arrays: `tobytes`, `np.frombuffer` and `int.from_bytes`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import registry
 from volte.frontend.context import Context
 from volte.frontend.keyed import Bytes
 from volte.frontend.registry import implements, method
-from volte.frontend.values import Array, Container, Text, Value, python_type
+from volte.frontend.values import Array, Container, Value, python_type
 from volte.library.core import primitive
-
-registry.PURE.update((bin, hex, oct))
 
 
 @primitive
@@ -75,23 +72,3 @@ def from_bytes(bytes: Any, byteorder: Any = "big") -> Any:
     for octet in octets if byteorder == "big" else octets[::-1]:
         total = total * 256 + int(octet)
     return total
-
-
-implements(bin)(lambda number, /: format(operator.index(number), "#b"))
-implements(oct)(lambda number, /: format(operator.index(number), "#o"))
-implements(hex)(lambda number, /: format(operator.index(number), "#x"))
-
-
-@method(str, "count")
-@primitive
-def count_in_text(context: Context, text: Value, *arguments: Value) -> Value:
-    """Of a string that is made at run time, only the usual way to count bits."""
-    if isinstance(text, str):
-        return context.compute(text.count, *context.static(arguments, "what is counted in a string"))
-    if not (isinstance(text, Text) and text.template in ("{:#b}", "{:b}") and arguments == ("1",)):
-        raise CompileError("a string that is made at run time cannot be searched", "work on the numbers")
-    return context.call(_set_bits, text.numbers[0])
-
-
-def _set_bits(number: Any) -> Any:
-    return int(number).bit_count()

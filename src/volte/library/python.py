@@ -29,7 +29,7 @@ from volte.frontend.values import (
     type_of,
 )
 from volte.ir.index import ZERO, Index, maximum, minimum
-from volte.library import core
+from volte.library import core, numerals
 from volte.library.core import primitive
 
 registry.PURE.update(
@@ -232,7 +232,7 @@ def str_(context: Context, value: Value, /) -> Value:
 
 @implements(format)
 @primitive
-def format_(context: Context, value: Value, specification: str = "", /) -> Value:
+def format_(context: Context, value: Value, specification: Value = "", /) -> Value:
     return texts.formatted(context, value, None, specification)
 
 
@@ -273,7 +273,9 @@ def float_(value: Any = 0.0, /) -> Any:
 
 @implements(int)
 @primitive
-def int_(context: Context, value: Value = 0, /) -> Value:
+def int_(context: Context, value: Value = 0, /, base: Value = None) -> Value:
+    if base is not None:
+        return numerals.parsed(context, value, base)
     return number(numbers.to_integer(context, context.call(single, value)), weak=True)
 
 

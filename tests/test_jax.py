@@ -37,7 +37,7 @@ def test_check_grads_passes_on_wave():
 def test_check_grads_passes_on_soft_dtw():
     distance, x, y = wrap(soft_dtw), array(5), array(6, seed=1)
     check_grads(lambda x, y: distance(x, y, 0.5), (x, y), order=1)
-    check_grads(jax.jit(distance), (x, y, array()), order=1, modes=["rev"])
+    check_grads(jax.jit(distance), (x, y, array()), order=1)
 
 
 def test_second_derivatives_and_vmap():

@@ -23,8 +23,7 @@ def test_gradcheck_passes_on_wave():
 
 def test_gradcheck_passes_on_soft_dtw():
     distance, x, y = wrap(soft_dtw), tensor(5), tensor(6, seed=1)
-    assert torch.autograd.gradcheck(distance, (x, y, tensor()))
-    assert torch.autograd.gradcheck(distance, (x, y, 0.5), check_forward_ad=True)
+    assert torch.autograd.gradcheck(distance, (x, y, tensor()), check_forward_ad=True)
 
 
 def test_second_derivatives_and_function_transforms():

@@ -115,6 +115,10 @@ class _Forward(Rewriter):
             if tangent is not None and PARTIALS[op.name][k]
         ]
         total = functools.reduce(functools.partial(self.builder.apply, "add"), terms)
+        if op.name in ("exp", "exp2"):
+            # These are flat at minus infinity, where a tangent is often infinite too: think of `exp(-inf / t)`.
+            zero = constant(0, element_of(result))
+            total = self.builder.select(self.builder.apply("equal", result, zero), zero, total)
         return self.builder.cast(total, element_of(result))
 
     def _replayed(self, op: nodes.Parallel, point: Sequence[Index]) -> tuple[Operand, ...]:

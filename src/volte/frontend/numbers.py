@@ -247,6 +247,9 @@ def exact_index(builder: Builder, name: str, left: Index, right: Index) -> Index
 
 def _guard_sizes(context: Context, name: str, left: Index, right: Index) -> None:
     """Guards that the arguments are small keep the checks of `a[i * width + j]` out of its loop."""
+    if name != "multiply" and len(left.variables | right.variables) < 2:
+        # That is a count, whose guard would only split a subroutine into variants.
+        return
     limit = 2**31 if name == "multiply" else 2**62
     for side in (left, right):
         if not context.require(limit - 1 - side, optional=True):

@@ -110,6 +110,8 @@ class Context:
     capture: Callable[[Source], Value]
     """The value at a place outside the arguments, which is then watched on every call."""
 
+    is_subroutine = False
+
     def __init__(self, options: Options, earlier_variants: int, specialises: bool, unites: bool) -> None:
         self.options = options
         self.specialises = specialises

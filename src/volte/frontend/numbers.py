@@ -247,8 +247,8 @@ def exact_index(builder: Builder, name: str, left: Index, right: Index) -> Index
 
 def _guard_sizes(context: Context, name: str, left: Index, right: Index) -> None:
     """Guards that the arguments are small keep the checks of `a[i * width + j]` out of its loop."""
-    if name != "multiply" and len(left.variables | right.variables) < 2:
-        # That is a count, whose guard would only split a subroutine into variants.
+    if name != "multiply" and context.is_subroutine:
+        # A caller can seldom prove this of a running count, and would get a second copy of the code.
         return
     limit = 2**31 if name == "multiply" else 2**62
     for side in (left, right):

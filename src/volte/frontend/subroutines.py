@@ -297,6 +297,8 @@ def _unpacked(nest: Nest, leaves: dict[int, Var], ops: list[Op]) -> Var:
 class _Inner(Context):
     """One evaluation of a subroutine."""
 
+    is_subroutine = True
+
     def __init__(
         self, caller: Context, packer: Packer, earlier: int, callee: Callee, may_guard: bool
     ) -> None:

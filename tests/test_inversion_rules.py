@@ -164,7 +164,7 @@ def test_integer_rule_exhaustively(name, positions, type):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    itertools.permutations((BOOL, INT8, UINT8, INT16, INT64, FLOAT32, FLOAT64), 2),
+    list(itertools.permutations((BOOL, INT8, UINT8, INT16, INT64, FLOAT32, FLOAT64), 2)),
     ids=str,
 )
 def test_casts(source, target):

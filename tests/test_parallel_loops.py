@@ -92,7 +92,7 @@ def running(a):
 
 @pytest.mark.parametrize("f", [recurrence, compensated, running])
 def test_a_dependent_loop_is_left_alone(f):
-    assert not final_loops(f, normal(9, 8))[0].independent
+    assert sum(bool(loop.schedule.obstacle) for loop in final_loops(f, normal(9, 8))) == 1
     agrees(f, normal(400, 300))
 
 

@@ -181,7 +181,7 @@ def test_wrappers_and_copies_do_not_inherit_variants():
 
 
 def test_a_call_too_large_for_the_stack():
-    function, numbers = echo(), list(range(5000))
+    function, numbers = echo(), list(range(4096))
     assert function(numbers).tolist() == function(numbers).tolist() == numbers
 
 

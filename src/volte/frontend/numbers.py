@@ -94,6 +94,8 @@ def _store_real(context: Context, value: Number, type: Scalar) -> Operand:
 
 
 def _check_range(context: Context, value: Index, type: Scalar) -> None:
+    if type is INT64:
+        return
     builder = context.builder
     low, high = Index(type.range[0]), Index(min(type.range[1], INT64_RANGE[1]))
     if not (context.require(value - low, optional=True) and context.require(high - value, optional=True)):

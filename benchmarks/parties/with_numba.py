@@ -1,12 +1,16 @@
 """Numba: the program as it stands with its helpers compiled too, or a port where explicit loops serve it better."""
 
+import warnings
+
 import numba
 import numpy as np
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.errors import NumbaError, NumbaPerformanceWarning, UnsupportedBytecodeError
 
 from parties.rebinding import rebound
 
-REFUSALS = (NumbaError, UnsupportedBytecodeError)
+# Numba turns down some keywords of builtins with a bare assertion.
+REFUSALS = (NumbaError, UnsupportedBytecodeError, AssertionError)
+warnings.simplefilter("ignore", NumbaPerformanceWarning)
 
 
 def prepare(case):

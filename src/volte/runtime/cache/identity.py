@@ -291,7 +291,8 @@ def _library_name(value: Any) -> tuple[str, str] | None:
         homes = [str(getattr(value, "__module__", None))]
     for home in filter(_is_library, homes):
         is_builtin_type = isinstance(value, type) and not _is_written_in_python(value)
-        if is_builtin_type or (find(home, name) is value and not hasattr(type(value), "_evaluate")):
+        is_transform = not isinstance(value, type) and hasattr(type(value), "_evaluate")
+        if is_builtin_type or (find(home, name) is value and not is_transform):
             return home, name
     return None
 

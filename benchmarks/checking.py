@@ -15,7 +15,7 @@ def leaves(tree):
         tree = [tree[key] for key in sorted(tree)]
     if isinstance(tree, tuple | list):
         return [leaf for item in tree for leaf in leaves(item)]
-    return [] if tree is None else [np.asarray(tree)]
+    return [] if tree is None else [np.asarray(tree.cpu() if hasattr(tree, "cpu") else tree)]
 
 
 def identical(first, second):

@@ -41,10 +41,10 @@ def fields(*names, **converters):
     return convert
 
 
-def value_and_gradient(function, arguments, memory=None):
+def value_and_gradient(function, arguments):
     return {
         "primal": Task(vt.jit(function), arguments),
-        "gradient": Task(vt.grad(function, memory=memory), arguments),
+        "gradient": Task(vt.grad(function), arguments),
     }
 
 
@@ -137,8 +137,7 @@ MODULES = {
         "cost": Task(vt.jit(problems.kmeans), kmeans_arguments),
         "dir": Task(vt.jit(problems.kmeans_direction), kmeans_arguments),
     },
-    # A tape of the whole expansion would grow with the factorial of the size.
-    "det": value_and_gradient(problems.det, fields("A", "ell", ell=int), memory=1 << 20),
+    "det": value_and_gradient(problems.det, fields("A", "ell", ell=int)),
     "ode": {
         "primal": Task(vt.jit(problems.ode), ode_arguments),
         "gradient": Task(vt.grad(problems.ode_last), ode_arguments),

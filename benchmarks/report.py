@@ -8,8 +8,8 @@ from pathlib import Path
 
 from volte.runtime import thread_count
 
-PACKAGES = ("volte", "llvmlite", "numpy", "numba", "jax", "halide")
-PEERS = ("NumPy", "Numba", "JAX", "Halide", "SciPy", "Hand")
+PACKAGES = ("volte", "llvmlite", "numpy", "numba", "jax", "halide", "torch")
+PEERS = ("NumPy", "Numba", "JAX", "Halide", "SciPy", "Hand", "Torch", "Copy")
 FASTEST = "fastest peer"
 
 

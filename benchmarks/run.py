@@ -1,4 +1,4 @@
-"""Time Volte beside NumPy, Numba, JAX and Halide. Every result is checked first.
+"""Time Volte beside NumPy, Numba, JAX and Halide, or on a GPU beside JAX and PyTorch. Every result is checked first.
 
 The exit status is 1 if a result was wrong or a party failed. A program that Volte refuses is only reported.
 """
@@ -12,7 +12,7 @@ import traceback
 import numpy as np
 import report
 from checking import WrongResult
-from suites import KINDS, SUITES, Table
+from suites import KINDS, ONLY_BY_NAME, SUITES, Table
 from timing import measure, timed_call
 
 import volte as vt
@@ -28,7 +28,8 @@ def parse_options(words):
     options = parser.parse_args(words)
 
     suite = options.suite or ("all" if options.names else "workloads")
-    tables = [table for name, make in SUITES.items() if suite in (name, "all") for table in make()]
+    chosen = [name for name in SUITES if name not in ONLY_BY_NAME] if suite == "all" else [suite]
+    tables = [table for name in chosen for table in SUITES[name]()]
     known = dict.fromkeys(case.name for table in tables for case in table.cases)
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no program is named {', '.join(unknown)}; choose from {', '.join(known)}")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import programs
@@ -25,6 +25,7 @@ class Case:
     peers: tuple[str, ...]
     alternative: Callable | None = None
     """For the peers that cannot run `function`: another way to the same result."""
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,42 @@ def inverse_tables():
     ]
 
 
+def gpu_tables():
+    names = ("wave", "lennard_jones", "mixture", "deposit", "network", "corner_energy")
+    parallel = {name: workloads.WORKLOADS[name] for name in names}
+    streams = {
+        "scale": (lambda x: 2 * x + 1, 1),
+        "axpy": (lambda x, y: 2 * x + y, 2),
+        "stencil": (lambda x: x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2], 1),
+        "sum": (lambda x: x.sum(), 1),
+        "row_sums": (lambda x: x.sum(axis=1), 1),
+        "column_sums": (lambda x: x.sum(axis=0), 1),
+    }
+
+    def large(count, full):
+        side = 16384 if full else 9
+        return tuple(np.random.default_rng(0).random((count, side, side), np.float32))
+
+    def table(title, entries, kind, *peers):
+        return Table(
+            title, [replace(case, device="cuda") for case in full_size(entries, kind, lambda _: peers)]
+        )
+
+    bandwidth = {
+        name: (function, functools.partial(large, count)) for name, (function, count) in streams.items()
+    }
+    return [
+        table("GPU: shares of a copy's bandwidth", bandwidth, "value", "Copy"),
+        table("GPU: values", parallel, "value", "JAX", "Torch"),
+        table("GPU: gradients", parallel, "gradient", "JAX", "Torch"),
+    ]
+
+
 SUITES = {
     "workloads": workload_tables,
     "programs": program_tables,
     "products": product_tables,
     "inverses": inverse_tables,
+    "gpu": gpu_tables,
 }
+ONLY_BY_NAME = ("gpu",)

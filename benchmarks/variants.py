@@ -1,6 +1,6 @@
 """Volte against itself: what spelling, checks, the slope analysis, threads and program length cost or buy.
 
-python benchmarks/variants.py [spelling] [checks] [analysis] [threads] [length] [memory]
+python benchmarks/variants.py [spelling] [checks] [analysis] [threads] [length] [memory] [scaling]
 """
 
 import argparse
@@ -163,8 +163,43 @@ def memory():
         print(f"{name:<26}{mine / 1e6:9.2f} MB{theirs / 1e6:9.2f} MB{mine / theirs:8.2f}x", flush=True)
 
 
+def _tenth(array):
+    return array[: len(array) // 10]
+
+
+TENTHS = {
+    "wave": lambda speed, source, observed: (speed, _tenth(source), _tenth(observed)),
+    "soft_dtw": lambda x, y, gamma: (_tenth(x), y, gamma),
+    "lennard_jones": lambda position, neighbours, count, box: (position, neighbours, count // 10, box),
+    "garch": lambda p, returns: (p, _tenth(returns)),
+    "kalman": lambda noise, readings, *model: (noise, _tenth(readings), *model),
+    "mixture": lambda means, points: (means, _tenth(points)),
+    "lu_logdet": lambda matrix: (matrix[:95, :95].copy(),),
+    "deposit": lambda position, cells: (_tenth(position), cells),
+    "network": lambda weights, x, labels: (weights, _tenth(x), _tenth(labels)),
+    "corner_energy": lambda image: (_tenth(image),),
+}
+"""From the arguments of each workload to those with a tenth of the data."""
+
+
+def scaling():
+    """Time and peak memory with ten times the input, over those without"""
+
+    def growth(f, sizes):
+        runners = [Runner(f, arguments) for arguments in sizes]
+        seconds = [min(runner.call() for _ in range(ROUNDS)) for runner in runners]
+        peaks = [vt.profile(f, *arguments).peak_bytes for arguments in sizes]
+        return f"{seconds[1] / seconds[0]:11.1f}x{max(peaks[1], 1) / max(peaks[0], 1):11.1f}x"
+
+    print(f"{'':26}{'value: time':>12}{'memory':>12}{'gradient':>12}{'memory':>12}")
+    for name, (f, make) in workloads.WORKLOADS.items():
+        full = make(True)
+        sizes = TENTHS[name](*full), full
+        print(f"{name:<26}{growth(vt.jit(f), sizes)}{growth(vt.grad(f), sizes)}", flush=True)
+
+
 def main():
-    comparisons = {f.__name__: f for f in (spelling, checks, analysis, threads, length, memory)}
+    comparisons = {f.__name__: f for f in (spelling, checks, analysis, threads, length, memory, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(comparisons))
     names = parser.parse_args().names

@@ -1,8 +1,34 @@
 """What every test runs with."""
 
+import collections
+import gc
+import itertools
+
 import pytest
 
 from volte.runtime import set_threads, thread_count
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only some cases of the tests marked `sampled`")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        mark = item.get_closest_marker("sampled")
+        return mark and next(counters[item.function]) % mark.kwargs["one_in"]
+
+    if config.getoption("--quick"):
+        counters = collections.defaultdict(itertools.count)
+        left_out = set(filter(is_left_out, items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """PyTorch and JAX bring a million objects, and every full collection would look through them."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

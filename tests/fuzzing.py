@@ -1,5 +1,7 @@
 """Judges compiled random programs against CPython."""
 
+import ast
+import copy
 import itertools
 import traceback
 import warnings
@@ -11,7 +13,8 @@ from support import interpreted, leaves
 import volte as vt
 
 AGREES, RAISES_ALIKE, REFUSED, ILL_CONDITIONED = "agrees", "raises alike", "refused", "ill-conditioned"
-FINE = (AGREES, RAISES_ALIKE, REFUSED, ILL_CONDITIONED)
+NUMPY_OVERLAPS = "NumPy read what it had overwritten"
+FINE = (AGREES, RAISES_ALIKE, REFUSED, ILL_CONDITIONED, NUMPY_OVERLAPS)
 
 
 def _outcome(function, arguments):
@@ -79,11 +82,21 @@ def _is_ill_conditioned(program, want, tolerance):
     return False
 
 
-def judge(seed, natively=False, **options):
+def _with_copies(program):
+    """The function, copying what it assigns to a slice. NumPy omits that for vectors whose strides differ."""
+    tree, scope = ast.parse(program.source), dict(program.function.__globals__, copied=copy.copy)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            node.value = ast.Call(ast.Name("copied", ast.Load()), [node.value], [])
+    exec(compile(ast.fix_missing_locations(tree), "<with copies>", "exec"), scope)
+    return scope["program"]
+
+
+def judge(seed, natively=False, device="cpu", **options):
     """One of `FINE`, or else what went wrong; and the program."""
     program = generate(seed, **options)
     want, tolerance = _outcome(program.function, program.arguments()), _tolerance(program)
-    function = vt.jit(program.function)
+    function = vt.jit(program.function, device=device)
     try:
         got = _outcome(function if natively else interpreted(function), program.arguments())
     except vt.CompileError:
@@ -92,4 +105,6 @@ def judge(seed, natively=False, **options):
         return traceback.format_exc(-4), program
     if (difference := _difference(got, want, tolerance)) is None:
         return RAISES_ALIKE if isinstance(want, type) else AGREES, program
+    if _difference(got, _outcome(_with_copies(program), program.arguments()), tolerance) is None:
+        return NUMPY_OVERLAPS, program
     return ILL_CONDITIONED if _is_ill_conditioned(program, want, tolerance) else difference, program

@@ -9,6 +9,7 @@ from support import leaves
 
 import volte as vt
 from volte.ir import notes
+from volte.optimise.derivative_hints import simplify_for_running
 
 
 def dense(tree):
@@ -18,7 +19,7 @@ def dense(tree):
 
 
 def interpreted(f):
-    return lambda *args, **kwargs: support.interpreted(f)(*dense(args), **kwargs)
+    return lambda *args, **kwargs: support.interpreted(f, (simplify_for_running,))(*dense(args), **kwargs)
 
 
 def native(f):

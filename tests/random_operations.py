@@ -12,7 +12,9 @@ from volte.ir.printer import text
 from volte.ir.types import constant, use
 from volte.ir.values import BOOL, INT64, Var, scalar_type
 
-NAMES = [name for name, operation in table.OPERATIONS.items() if "i" in operation.kinds]
+NAMES = [
+    name for name, operation in table.OPERATIONS.items() if "i" in operation.kinds and name != "reinterpret"
+]
 NAMES += ["add", "subtract", "minimum", "maximum", "select", "less"] * 2
 
 

@@ -463,7 +463,7 @@ class _Writer:
             forms = ["{0}.append({1})"] * 3 + [
                 "{0}[{2} % len({0})] = {1}",
                 "{0} = {0}[{2} % len({0}):] + [{1}]",
-                "{0} = [item * 2 for item in reversed({0})]",
+                "{0} = [1 - item for item in reversed({0})]",
                 "{0}.append({0}.pop() + {0}[0] if len({0}) > 1 else {1})",
             ]
         else:

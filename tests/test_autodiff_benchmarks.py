@@ -43,6 +43,7 @@ def score(value):
 
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in WITHOUT_REALS])
+@pytest.mark.sampled(one_in=5)
 def test_gradient_in_every_real_argument(name):
     f, make = PROGRAMS[name]
     args = mapped(lambda x: x.astype(float) if isinstance(x, np.ndarray) and is_real(x) else x, make(False))

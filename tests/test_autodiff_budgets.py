@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from derivative_checks import assert_close
+from derivative_checks import assert_close, difference
 from support import interpreted, normal
 
 import volte as vt
@@ -65,6 +65,7 @@ def kept(y, rate, steps):
 
 
 @pytest.mark.parametrize("f", [recorded, appended, filtered, called, adaptive])
+@pytest.mark.sampled(one_in=3)
 def test_a_budget_changes_the_memory_and_not_the_gradient(f):
     lean, ample = (vt.grad(f, (0, 1), memory=memory) for memory in (0, None))
     for steps in (100, 7, 2, 1, 0, -1):
@@ -77,6 +78,7 @@ def test_a_budget_changes_the_memory_and_not_the_gradient(f):
 
 
 @pytest.mark.parametrize("f", [appended, adaptive])
+@pytest.mark.sampled(one_in=2)
 def test_such_checkpoints_have_derivatives_in_turn(f):
     lean = vt.grad(f, memory=0)
     vt.check_grads(lambda y: lean(y, 0.3, 9), (normal(12),))
@@ -100,3 +102,17 @@ def test_a_budget_bounds_the_tape_of_a_recursion_that_branches():
     lean, ample = (vt.profile(vt.grad(expand, memory=memory), x, 8) for memory in (0, None))
     assert_close(lean.result, ample.result, 1e-10)
     assert lean.peak_bytes < 50_000
+
+
+def paths(x, depth):
+    if depth == 0:
+        return x[0] * x[1]
+    x[depth % 5] = np.sin(x[depth % 5] + x[0])
+    return 0.5 * paths(x, depth - 1) * np.cos(paths(x, depth - 1))
+
+
+def test_a_recursion_that_branches_checkpoints_by_itself():
+    gradient, x = vt.grad(paths), normal(5)
+    assert vt.profile(gradient, x, 17).peak_bytes < 100_000
+    assert_close(gradient(x, 6) @ x, difference(paths, x, x, 6), 1e-6)
+    assert_close(vt.jvp(gradient, (x, 6), (x, None))[1], difference(gradient, x, x, 6), 1e-6)

@@ -73,6 +73,7 @@ LINEAR = {
 
 
 @pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.sampled(one_in=3)
 def test_ten_times_the_input_takes_ten_times_the_memory(name):
     f, make = LINEAR[name]
     vt.check_grads(f, make(150), modes=["reverse"])
@@ -131,6 +132,7 @@ def nested(y, rate, steps):
 
 
 @pytest.mark.parametrize("f", [counted, unbounded, broken_off, nested])
+@pytest.mark.sampled(one_in=2)
 def test_checkpoints_change_the_memory_and_not_the_gradient(f):
     lean, ample = (vt.grad(f, (0, 1), memory=memory) for memory in (0, 2**40))
     for steps in (200, 30, 7, 2, 1, 0, -1):
@@ -142,6 +144,7 @@ def test_checkpoints_change_the_memory_and_not_the_gradient(f):
 
 
 @pytest.mark.parametrize("f", [counted, unbounded])
+@pytest.mark.sampled(one_in=2)
 def test_checkpoints_have_derivatives_in_turn(f):
     lean = vt.grad(f, (0, 1), memory=0)
     vt.check_grads(lambda y, rate: lean(y, rate, 9), (normal(10), 0.7))

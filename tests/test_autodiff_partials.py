@@ -61,7 +61,7 @@ def test_the_table_has_a_rule_for_every_operand_of_every_float_operation():
     assert {name: len(rules) for name, rules in PARTIALS.items()} == arities
 
 
-@pytest.mark.parametrize("name", sorted(PARTIALS.keys() - {"select", "cast", "with_slope_of"}))
+@pytest.mark.parametrize("name", sorted(PARTIALS.keys() - {"select", "cast", "reinterpret", "with_slope_of"}))
 def test_first_and_second_derivatives_match_finite_differences(name):
     region, arity = operation(name), OPERATIONS[name].arity
     points = [np.array(p[:arity]) for p in ((0.7, 0.3, 2), (-0.4, 1.3, 1), (1.9, -0.8, 3), (-2.3, -0.6, 1))]

@@ -281,6 +281,7 @@ def test_first_derivatives(program):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.sampled(one_in=3)
 def test_second_derivatives(program):
     check_second_derivatives(program, POINT)
 

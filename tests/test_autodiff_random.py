@@ -8,6 +8,7 @@ from derivative_fuzzing import AGREES, FINE, judge
 @pytest.mark.parametrize(
     ("first", "count", "natively", "order"), [(0, 8, False, 2), (8, 12, False, 1), (24, 2, True, 1)]
 )
+@pytest.mark.sampled(one_in=2)
 def test_modes_agree_with_each_other_and_with_differences(first, count, natively, order, nests):
     verdicts = []
     for seed in range(first, first + count):

@@ -34,6 +34,7 @@ def best_row(x):
 
 
 @pytest.mark.parametrize("f", [nearest, by_index, rescaled, best_row])
+@pytest.mark.sampled(one_in=3)
 def test_to_second_order(f):
     check_derivatives(f, normal(11, 7))
     check_second_derivatives(f, normal(11, 7))

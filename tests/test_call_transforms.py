@@ -95,6 +95,7 @@ def close(got, want):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled(one_in=3)
 def test_first_derivatives(name):
     f, x = PROGRAMS[name], normal(9)
     want = [difference(f, x, unit) for unit in np.eye(9)]
@@ -115,6 +116,7 @@ SECOND_ORDERS = {
 
 
 @pytest.mark.parametrize(("name", "order"), list(zip(PROGRAMS, itertools.cycle(reversed(SECOND_ORDERS)))))
+@pytest.mark.sampled(one_in=3)
 def test_second_derivatives(name, order):
     f, x, v = PROGRAMS[name], normal(9), np.cos(np.arange(9.0))
     got = interpreted(lambda x, v: SECOND_ORDERS[order](f, x, v))(x, v)

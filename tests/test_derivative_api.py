@@ -6,10 +6,11 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_same, normal, traced
+from support import assert_same, interpreted, normal, traced
 
 import volte as vt
 from volte.ir import nodes
+from volte.lowering.contractions import as_contraction
 
 MODES = ["forward", "reverse"]
 
@@ -125,10 +126,27 @@ def test_jacobian_of_a_result_whose_size_depends_on_the_data(mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_seeds_of_a_jacobian_share_the_primal_work_and_are_independent(mode):
-    f = vt.jacobian(lambda x, a: np.exp(a @ x), mode=mode)
+    f = vt.jacobian(lambda x, a: np.exp(x * np.sum(a[0] * np.sin(x[::-1])))[::-1], mode=mode)
     (loop,) = (op for op in traced(f, normal(6), normal(6, 6)).body.ops if isinstance(op, nodes.Loop))
     assert loop.independent
     assert sum(isinstance(op, nodes.Reduce) for op in loop.body.walk()) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_unit_seed_picks_its_term_out_of_a_sum(mode):
+    f, x, a = vt.jacobian(lambda x, a: np.exp(a @ (2 * x)), mode=mode), normal(6), normal(7, 6)
+    loop = [op for op in traced(f, x, a).body.ops if isinstance(op, nodes.Loop)][-1]
+    assert not any(isinstance(op, nodes.Reduce) for op in loop.body.walk())
+    close(interpreted(f)(x, a), 2 * np.exp(a @ (2 * x))[:, None] * a)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_seeds_that_multiply_one_matrix_go_in_batches(mode):
+    f = vt.jacobian(lambda x, a, b: b @ np.sin(a @ x), mode=mode)
+    x, a, b = normal(131), normal(9, 131), normal(130, 9)
+    close(f(x, a, b), b * np.cos(a @ x) @ a)
+    (loop,) = (op for op in traced(f, x, a, b).body.ops if isinstance(op, nodes.Loop))
+    assert any(map(as_contraction, loop.body.ops))
 
 
 def test_what_follows_a_loop_is_shared_too():

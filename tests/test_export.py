@@ -492,3 +492,15 @@ def test_the_manuals_example(tmp_path):
         runpy.run_path(str(tmp_path / "model.py"))
         subprocess.run(["cc", *WARNINGS, "-Iout", "main.c", "out/slope.o", "-lm", "-lpthread"], check=True)
         assert subprocess.check_output("./a.out") == b"7 3\n"
+
+
+def test_an_array_that_is_built_from_a_list_is_a_result(tmp_path):
+    vt.export(lambda n: np.array([k * 0.5 for k in range(n)]), 9, path=tmp_path, name="halves")
+    body = """
+    halves_arguments a = {3};
+    halves_result r;
+    REPORT(halves(&context, &a, &r));
+    assert(r.shape[0] == 3 && r.data[2] == 1.0);
+    halves_free(r.data);
+    """
+    run(tmp_path, ["halves"], body)

@@ -59,7 +59,11 @@ def is_defined(name, values):
 def cases():
     for name, operation in table.OPERATIONS.items():
         for type in map(scalar_type, ("?", "i1", "u8", "i8", "f4", "f8")):
-            if type.kind in operation.kinds and name != "cast" and (type is INT64 or "overflows" not in name):
+            if (
+                type.kind in operation.kinds
+                and name not in table.CONVERSIONS
+                and (type is INT64 or "overflows" not in name)
+            ):
                 yield name, type
 
 

@@ -118,6 +118,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sampled(one_in=2)
 def test_random_turns_of_buffers(seed, tmp_path):
     rng = random.Random(seed)
     lines = ["u, v, w = a, b, a * 3"]
@@ -182,3 +183,59 @@ def test_nested_loops_are_not_evaluated_exponentially_often(monkeypatch):
     monkeypatch.setattr(control._Loop, "_attempt", lambda loop: attempts.append(loop) or attempt(loop))
     traced(f, normal(9))
     assert len(attempts) <= 2 + 3 + 4 + 5
+
+
+def test_the_result_of_many_merges_does_not_double_with_each():
+    def f(a, c, n):
+        for i in range(7):
+            for _ in range(n + i):
+                c, a = a, c
+                c = c[::-1, :]
+        return a, c
+
+    arguments = normal(7, 6), normal(7, 6) + 1, 2
+    assert len(vt.jit(f)._trace(arguments, {}, 0).layout.outputs) < 500
+    for got, want in zip(interpreted(f)(*arguments), f(*arguments)):
+        assert got.__array_interface__ == want.__array_interface__
+
+
+def a_view_before_its_base(a, n):
+    if n > 5:
+        return a, a[::-1]
+    base = a * 2
+    return base[::-1], base
+
+
+def two_overlapping_views(a, n):
+    if n > 5:
+        base = a + 1
+        first, second = base[1:], base[:-1]
+    else:
+        base = a * 2
+        first, second = base[::2], base[2:]
+    if n > 7:
+        return second * 1, first
+    return first, second
+
+
+def a_view_from_a_loop_before_its_base(a, n):
+    if n > 5:
+        return a, a[::-1]
+    base = a * 2
+    for _ in range(n):
+        a = base[::-1]
+    return a, base
+
+
+@pytest.mark.parametrize(
+    "f", [a_view_before_its_base, two_overlapping_views, a_view_from_a_loop_before_its_base]
+)
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_results_that_overlap_on_one_path_see_each_others_writes(f, unit):
+    for n in (0, 2, 6, 8):
+        outcomes = []
+        for run in (f, interpreted(f)):
+            first, second = run(a := unit * normal(7), n)
+            first[:] = np.arange(len(first))
+            outcomes.append((a, first, second))
+        assert_same(*outcomes)

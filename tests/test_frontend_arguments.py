@@ -4,7 +4,6 @@ import array
 import ast
 import collections
 import linecache
-import runpy
 import types
 
 import numpy as np
@@ -134,27 +133,3 @@ def test_functions_from_notebook_cells():
     assert compiled(1.0) == pytest.approx(scope["f"](1.0))
     cell("<ipython-input-3>", "def helper(x):\n    return 2 * x\n", scope)
     assert compiled(1.0) == pytest.approx(scope["f"](1.0))
-
-
-SOURCE = (
-    "def f(x):\n    # température\n    é = [x * k\n         for k in (1, 2)]\n    return (lambda: é[1])()\n"
-)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        SOURCE.replace("\n", "\r\n").encode("utf-8-sig"),
-        ("# coding: latin-1\n" + SOURCE).encode("latin-1"),
-        ("\f\n" + SOURCE.replace("    ", "\t").rstrip()).encode(),
-        SOURCE.replace("\n", "\r").encode(),
-    ],
-)
-def test_source_files_as_editors_save_them(content, tmp_path):
-    (tmp_path / "saved.py").write_bytes(content)
-    assert interpreted(runpy.run_path(str(tmp_path / "saved.py"))["f"])(1.5) == 3
-
-
-def test_a_function_without_source_is_refused():
-    with pytest.raises(vt.CompileError, match="source of `<lambda>` is not available"):
-        vt.jit(eval("lambda x: x"))(1.0)

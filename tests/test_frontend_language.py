@@ -348,7 +348,7 @@ def raises_on_overflow(x):
         (lambda x: sum(yields(x)), "generator"),
         (raises_on_overflow, "`with` statement"),
         (lambda x: np.array2string(x), "`numpy.array2string` is not supported"),
-        (lambda x: np.sort_complex(x), "`numpy.sort_complex` is not supported"),
+        (lambda x: np.base_repr(x), "`numpy.base_repr` is not supported"),
         (lambda x: np.cumsun(x), "no attribute `cumsun`.*nearest supported name is `cumsum`"),
         (lambda x: x.cumsun(), "nearest supported name is `cumsum`"),
         (lambda x: np.add(x, x, subok=False), "keyword `subok`"),
@@ -358,3 +358,49 @@ def test_refusals_name_the_cause_and_the_line(f, words):
     with pytest.raises(vt.CompileError, match=f"(?s){words}") as caught:
         interpreted(f)(normal(9))
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("choice", [0, 1, 2])
+def test_a_number_and_an_array_of_its_type_stay_apart(choice):
+    """A Python float is weak and a vector has one axis, and `True == 1`."""
+
+    def f(x, choice):
+        value = None
+        if choice[0] == 1:
+            value = 2.5
+        elif choice[0] == 2:
+            value = x * 2
+        return x if value is None else x + value
+
+    agrees(f, normal(9), np.array([choice]), compiler=interpreted)
+
+
+def test_a_format_cannot_read_an_attribute_unseen():
+    class Settings:
+        k = 2
+
+    bound, plain = "{0.k}".format, "{0:.1f} of {1}".format
+    for f in (lambda x: "{0.k}".format(Settings), lambda x: bound(Settings)):  # noqa: UP030, UP032
+        with pytest.raises(vt.CompileError, match=r"field `0\.k`"):
+            interpreted(f)(1.0)
+    assert interpreted(lambda x: plain(x, 3))(1.0) == "1.0 of 3"
+
+
+def test_what_was_added_to_an_enumeration_is_read_on_every_call():
+    class Gas(enum.Enum):
+        AIR = 1.4
+
+        def __init__(self, ratio):
+            self.density = 1.2
+
+        @property
+        def weight(self):
+            return self.value * gravity
+
+    def f(x):
+        return x * Gas.AIR.density + Gas.AIR.weight + len(Gas.AIR.name)
+
+    compiled = vt.jit(f)
+    for density, gravity in [(1.2, 9.8), (0.5, 9.8), (0.5, 1.6)]:
+        Gas.AIR.density = density
+        assert compiled(2.0) == pytest.approx(f(2.0))

@@ -221,7 +221,7 @@ def test_a_comprehension_is_a_map_and_a_generator_makes_no_list():
     assert not any(isinstance(op, nodes.Empty | nodes.Map) for op in ops)
 
 
-def test_a_listed_array_that_is_written_later_is_refused():
+def test_a_listed_array_that_is_written_later_changes_in_the_list():
     def f(x):
         seen = []
         while x.sum() < 100:
@@ -230,7 +230,18 @@ def test_a_listed_array_that_is_written_later_is_refused():
             x[0] = 1
         return seen
 
-    with pytest.raises(vt.CompileError, match=r"(?s)item of a list.*x\[0\] = 1"):
+    same(f, normal(9))
+
+
+def test_a_listed_argument_that_is_written_later_is_refused():
+    def f(x):
+        seen = []
+        while x.sum() < 100:
+            seen.append(x if x[1] > 0 else -x)
+            x[0] += 9
+        return np.array(seen)
+
+    with pytest.raises(vt.CompileError, match="item of a list"):
         interpreted(f)(normal(9))
 
 
@@ -253,8 +264,8 @@ def test_merged_lists_stay_one_list():
         first.append(4)
         return second
 
-    with pytest.raises(vt.CompileError, match="may or may not share"):
-        interpreted(f)(normal(9))
+    same(f, normal(9))
+    same(f, -normal(9))
 
 
 def test_gradient_through_a_growing_list():

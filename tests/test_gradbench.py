@@ -203,6 +203,7 @@ ORDERS = ["ff", "fr", "rf", "rr"]
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.sampled(one_in=3)
 def test_particle(order):
     close(ask("particle", order, {"w": 0}), 0.2071918746486116)
 
@@ -214,5 +215,6 @@ def test_the_slope_of_the_miss():
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.sampled(one_in=3)
 def test_saddle(order):
     close(ask("saddle", order, {"start": [1, 1]}), np.full(4, 8.246324826140356e-06))

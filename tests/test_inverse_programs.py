@@ -232,6 +232,7 @@ def lift_by_slices(x):
 
 @pytest.mark.parametrize("step", [lift_by_slices, lift])
 @pytest.mark.parametrize("shape", [(16, 16), (13, 11)])
+@pytest.mark.sampled(one_in=3)
 def test_integer_wavelet(shape, step):
     def wavelet(image):
         for stride in (1, 2, 4):

@@ -139,3 +139,14 @@ def test_reversible_derivatives_of_other_kinds():
         interpreted(vt.hessian(pendulum, reversible=flag))(0.4, 1.5, 1.0, 12) for flag in (False, True)
     )
     close(first, second)
+
+
+def test_an_objective_finds_the_nearest_pose_among_periodic_ones():
+    def arm(q):
+        reach = np.cos(q[1]) + 0.8 * np.cos(q[1] + q[2])
+        return np.array(
+            [reach * np.cos(q[0]), reach * np.sin(q[0]), np.sin(q[1]) + 0.8 * np.sin(q[1] + q[2])]
+        )
+
+    rest = np.array([0.4, 0.7, -1.1])
+    close(vt.inverse(arm).solve(arm(rest), objective=lambda q: np.sum((q - rest) ** 2)), rest, 1e-6)

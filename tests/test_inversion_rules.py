@@ -14,7 +14,7 @@ from volte.inversion.transform import Inversion, Options
 from volte.ir.builder import Builder
 from volte.ir.interpreter import interpret
 from volte.ir.nodes import Function
-from volte.ir.table import OPERATIONS
+from volte.ir.table import CONVERSIONS, OPERATIONS
 from volte.ir.types import constant
 from volte.ir.values import BOOL, FLOAT32, FLOAT64, INT8, INT64, Var, scalar_type
 from volte.ir.verifier import verify
@@ -112,7 +112,7 @@ def test_every_op_has_a_rule_or_is_listed():
 
 
 @pytest.mark.parametrize(
-    ("name", "positions"), [key for key in FLOAT_RULES | SHARED_RULES if key[0] != "cast"]
+    ("name", "positions"), [key for key in FLOAT_RULES | SHARED_RULES if key[0] not in CONVERSIONS]
 )
 def test_float_rule(name, positions):
     (program, unknown, others), rng = one_op(name, positions, FLOAT64), random.Random(0)
@@ -218,6 +218,7 @@ INTEGER_NAMES = ["add", "subtract", "bitwise_xor", "multiply"] * 2 + [
 
 
 @pytest.mark.parametrize("type", [INT8, UINT8], ids=str)
+@pytest.mark.sampled(one_in=2)
 def test_random_byte_programs_exhaustively(type):
     programs = [random_program(seed, type, INTEGER_NAMES, 1) for seed in range(12)]
     assert programs.count(None) <= 3
@@ -230,6 +231,7 @@ def test_random_byte_programs_exhaustively(type):
 
 
 @pytest.mark.parametrize("type", [INT8, INT64, FLOAT64], ids=str)
+@pytest.mark.sampled(one_in=3)
 def test_random_programs_of_several_unknowns(type):
     floats = [
         "add",

@@ -103,3 +103,26 @@ def test_errors_reach_the_caller():
         pick(array(5), 5)
     with pytest.raises(jax.errors.JaxRuntimeError, match="IndexError"):
         jax.jit(pick)(array(5), 5).block_until_ready()
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["plain", "jit"])
+def test_a_gradient_never_comes_from_other_globals(transform):
+    scale = 2.0
+    wrapped = transform(wrap(lambda x: x * scale))
+    result, pull = jax.vjp(wrapped, array(3))
+    assert pull(jnp.ones_like(result))[0].tolist() == [2] * 3
+    scale = 3.0
+    with pytest.raises(Exception, match="`scale` changed between a call and its derivative"):
+        pull(result)[0].block_until_ready()
+
+
+def test_a_result_that_is_built_from_a_list_has_its_shape():
+    doubled = wrap(lambda x, n: np.array([2 * x[k] for k in range(n)]))
+    x = jnp.arange(5.0)
+    assert jax.eval_shape(lambda x: doubled(x, 4), x).shape == (4,)
+    assert jax.jit(jax.grad(lambda x: doubled(x, 4).sum()))(x).tolist() == [2, 2, 2, 2, 0]
+
+
+def test_a_derivative_at_a_python_float():
+    cube = wrap(lambda x: x**3)
+    assert (jax.grad(cube)(2.0), jax.hessian(cube)(2.0), jax.jvp(cube, (2.0,), (1.0,))[1]) == (12, 12, 12)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from derivative_checks import check_derivatives
+from derivative_checks import Forward, assert_close, check_derivatives, difference, interpreted
 from library_cases import COMPILER, arguments, table
 from numpy.lib.stride_tricks import sliding_window_view
 from support import agrees, normal
@@ -36,6 +36,32 @@ from support import agrees, normal
 )
 def test_derivatives(case):
     check_derivatives(case, *arguments(case), compiler=COMPILER)
+
+
+ON_THE_AXES = np.array([0, 0.5, -0.5, 0.5j, -0.5j, 0.5 + 0.5j])
+SMOOTH_THERE = {
+    "sqrt": lambda z: np.sqrt(z + 1) + np.sqrt(z + 1j),
+    "log": lambda z: np.log(z + 1) + np.log(z + 1j),
+    "power": lambda z: z ** np.arange(1, 7) + (z + 2) ** (2 * z),
+    "inverse sines": lambda z: np.arcsin(z) + 2 * np.arccos(z) + np.arccosh(z + 2),
+    "inverse tangents": lambda z: np.arctan(z) + np.arctanh(z),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH_THERE)
+def test_complex_functions_have_no_kinks_on_the_axes(name):
+    function = SMOOTH_THERE[name]
+
+    def f(x):
+        return (function(ON_THE_AXES + x[0] + 1j * x[1]) * (1 + 2j)).real
+
+    origin, direction = np.zeros(2), np.array([0.6, 0.8])
+    assert_close(interpreted(Forward(f))(origin, direction), difference(f, origin, direction), 1e-6)
+
+
+def test_the_complex_logarithm_curves_on_the_real_axis():
+    curvature = Forward(Forward(lambda y: np.log(1 + 1j * y).real))
+    assert_close(interpreted(curvature)(np.zeros(1), np.ones(1), np.ones(1)), 1.0, 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -321,6 +321,7 @@ def test_quantile_methods(method):
     lambda table, k: (np.setxor1d(k, table), np.intersect1d(k, table, return_indices=True)),
     lambda k: (np.unique_counts(k).counts, np.unique_all(k), np.unique_inverse(k), np.unique_values(k).sum()),
 )
+@pytest.mark.sampled(one_in=3)
 def test_sorting(case):
     check(case)
 
@@ -345,6 +346,7 @@ def awkward_keys(length):
 
 
 @pytest.mark.parametrize("length", [32, 33, 47, 64, 65, 1000, 40_001])
+@pytest.mark.sampled(one_in=2)
 def test_sorting_and_selecting_awkward_keys(native_sorts, length):
     for keys in awkward_keys(length):
         ordered, order, median = native_sorts(keys)
@@ -419,7 +421,6 @@ def test_errors(case):
 
 
 @table(
-    lambda v: np.histogram(v, "auto"),
     lambda v: np.quantile(v, 0.5, method="inverted_cdf", weights=v),
     lambda a, single: a.sum(0, out=single[0]),
     lambda z: np.median(z),

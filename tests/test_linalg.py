@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg as sl
 from numerical import adjoint, cases, complex_normal, definite, matches
 from numpy import linalg as la
-from support import interpreted, normal, traced
+from support import agrees, interpreted, normal, traced
 
 import volte as vt
 from volte.ir import nodes
@@ -158,6 +158,7 @@ def test_eigenvectors(a):
 @pytest.mark.parametrize(
     ("a", "full"), [(a, k % 3 == 0) for k, a in enumerate([*OBLONGS.values(), DEFICIENT, np.eye(5, k=1)])]
 )
+@pytest.mark.sampled(one_in=3)
 def test_singular_vectors(a, full):
     got, want = interpreted(lambda a: la.svd(a, full))(a), la.svd(a, full)
     assert [(part.shape, part.dtype) for part in got] == [(part.shape, part.dtype) for part in want]
@@ -225,3 +226,24 @@ def test_small_matrices_need_no_loop_and_no_computed_index():
 def test_native_code_at_a_size_that_fills_its_vectors():
     a = normal(70, 70)
     matches(lambda a: (la.solve(a, a[0]), la.eigvalsh(a)), a + a.T, compiler=vt.jit)
+
+
+def of_leading_rows(a, count):
+    """Only the run tells whether the matrix is tall."""
+    part = a[: count[0]]
+    u, values, vh = la.svd(part, full_matrices=False)
+    return u * values @ vh, values, la.svd(part).Vh.shape, la.svdvals(part), la.pinv(part)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.sampled(one_in=2)
+def test_singular_values_of_a_matrix_whose_shape_the_data_decide(count):
+    agrees(of_leading_rows, complex_normal(5, 3), np.array([count]), compiler=interpreted)
+
+
+def test_a_matrix_that_may_be_tall_or_wide_gets_one_decomposition():
+    def loops(f, *args):
+        return sum(isinstance(op, nodes.Loop) for op in traced(f, *args).body.walk())
+
+    either = loops(lambda a, n: la.svdvals(a[: n[0]]), TALL, np.array([3]))
+    assert either < 1.5 * loops(lambda a: la.svdvals(a), TALL)

@@ -217,6 +217,7 @@ DIFFERENTIATED = {
 
 
 @pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.sampled(one_in=3)
 def test_derivatives_to_second_order_at_zeros(name, small_blocks):
     # The operator `either` has its zero at -1.
     x = vector(12)
@@ -254,6 +255,7 @@ def steps(f, x, monkeypatch, threads):
 
 
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIATED if name not in ("overwrite", "by places")])
+@pytest.mark.sampled(one_in=3)
 def test_gradients_take_linear_work_and_nearly_all_of_it_is_threaded(name, small_blocks, monkeypatch):
     (short, serial), (long, long_serial) = (
         steps(gradient_of(name), vector(count) / 9, monkeypatch, threads=2) for count in (96, 288)

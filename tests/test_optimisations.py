@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from back_end import after, agrees_both_ways, count, final_loops
+from back_end import after, agrees_both_ways, count, final_loops, through_every_pass
+from numpy.lib.stride_tricks import sliding_window_view
 from support import agrees, normal
 from workloads import WORKLOADS
 
@@ -53,6 +54,28 @@ def test_a_long_chain_of_stencils_stays_linear_in_size():
     assert chain(40) < 3 * chain(20)
 
 
+def test_the_last_step_of_an_inverse_is_not_a_copy():
+    def curve(x):
+        return np.where(x <= 0.04, x / 13, (x + 0.05) ** 2.4)
+
+    maps = [
+        op for op in after("fuse", vt.inverse(curve, check=False), normal(99)) if isinstance(op, nodes.Map)
+    ]
+    assert len(maps) == 1
+
+
+def test_a_short_axis_stays_inside_when_it_is_too_much_to_unroll():
+    def f(pixels, gains):
+        for _ in [None] * 40:
+            pixels = pixels * gains + np.abs(pixels)
+        return pixels
+
+    pixels, gains = normal(99, 3), normal(3)
+    (threaded,) = (loop for loop in final_loops(f, pixels, gains) if loop.schedule.threaded)
+    assert threaded.count.value is None and threaded.schedule.lanes > 1
+    agrees(f, pixels, gains)
+
+
 def test_a_read_is_not_moved_past_a_write():
     def f(x):
         old = 2 * x
@@ -61,6 +84,71 @@ def test_a_read_is_not_moved_past_a_write():
 
     agrees_both_ways(f, normal(9))
     assert count(nodes.Copy, after("buffers", f, normal(9))) == 0
+
+
+def gathered_before_other_work(x, at):
+    y, z = x[at], x * 2 + 1
+    return y.sum() + (z * z[::-1] + at).sum()
+
+
+def gathered_by_a_formula(x, at):
+    return x[1:][np.arange(len(at))][::-1] + 1
+
+
+@pytest.mark.parametrize("f", [gathered_before_other_work, gathered_by_a_formula])
+def test_no_gather_runs_ahead_of_the_check_of_its_indices(f):
+    agrees(f, normal(12), np.arange(12) + 5, compiler=through_every_pass)
+
+
+def gathered_in_a_loop(x, at):
+    y = np.empty(len(at))
+    for i in range(len(at)):
+        y[i] = np.sin(x[at[i]])
+    return y
+
+
+def with_its_tangent(x, at):
+    y, tangent = vt.jvp(lambda x: gathered_in_a_loop(x, at), (x,), (x,))
+    return tangent.sum(), y * 2
+
+
+@pytest.mark.parametrize(
+    "f", [vt.grad(lambda x, at: (gathered_in_a_loop(x, at) ** 2).sum()), with_its_tangent]
+)
+def test_no_derivative_runs_ahead_of_the_checks_of_its_function(f):
+    with pytest.raises(IndexError):
+        through_every_pass(f)(normal(10), np.arange(12))
+
+
+def test_a_search_that_a_derivative_repeats_does_not_look_past_its_find():
+    def f(table, x, most):
+        total = 0.0
+        for value in x:
+            place = 0
+            for i in range(most):
+                if table[i] > value:
+                    place = i
+                    break
+            total += np.sin(value * table[place])
+        return total
+
+    table, x = np.where(np.arange(300) == 290, 5.0, -5.0), normal(5)
+    slope = through_every_pass(vt.grad(f))(table, x, 1000)
+    np.testing.assert_allclose(slope, (table > 0) * (x * np.cos(5 * x)).sum())
+
+
+def test_a_loop_with_checks_still_fuses():
+    def f(x, at):
+        return (gathered_in_a_loop(x, at) * at).sum()
+
+    assert count(nodes.Empty, after("schedule", f, normal(30), np.arange(10))) == 0
+
+
+def test_a_gather_shares_its_loop_with_the_check_of_its_indices():
+    def f(x, at):
+        return x[at + np.arange(len(at))] + 1
+
+    assert len(final_loops(f, normal(30), np.arange(10))) == 1
 
 
 def test_an_unread_element_is_still_checked():
@@ -127,6 +215,36 @@ def test_an_interior_has_no_tests(f):
         agrees_both_ways(f, normal(n))
 
 
+def one_ahead(x):
+    y = np.zeros(len(x))
+    for i in range(len(x)):
+        y[i + 1] = x[i]
+    return y
+
+
+def one_column_too_many(x):
+    y = np.empty((len(x), len(x)))
+    for i in range(len(x)):
+        for j in range(len(x) + 1):
+            y[i, j] = x[i]
+    return y
+
+
+@pytest.mark.parametrize("f", [one_ahead, one_column_too_many])
+def test_a_loop_that_overfills_a_new_array_raises(f):
+    agrees_both_ways(f, normal(40))
+
+
+def test_a_loop_is_split_at_a_quotient_whose_divisor_may_be_negative():
+    def f(x, d):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i + len(x) // d] if d > 0 and i + len(x) // d < len(x) else 1.0
+        return total
+
+    agrees_both_ways(f, normal(100), -2)
+
+
 def test_a_loop_that_runs_off_the_end_raises_there():
     def f(x, y, start, stop):
         for i in range(start, stop):
@@ -157,12 +275,14 @@ PRODUCTS = [
     lambda a, b: np.sum((a[:, None, :] - np.sin(b.T)) ** 2, axis=2),
     lambda a, b: (a + 1j) @ (b * (1 - 2j)),
     lambda a, b: (9 * a).astype(np.int32) @ (9 * b).astype(np.int32),
+    lambda a, b: np.sum(a[:, :, None] * np.abs(b - np.cos(a[:, :1] * b[0])[:, None, :]), axis=1),
     lambda a, b: np.stack([a, -a, a, a, 2 * a]) @ b,
 ]
 
 
 @pytest.mark.usefixtures("several_threads")
 @pytest.mark.parametrize("f", PRODUCTS)
+@pytest.mark.sampled(one_in=2)
 def test_products_at_awkward_sizes(f):
     compiled = vt.jit(f)
     assert "matrix product" in str(vt.explain(compiled, normal(9, 7), normal(7, 6)))
@@ -174,6 +294,72 @@ def test_products_at_awkward_sizes(f):
 
 def test_a_product_stays_in_bounds():
     agrees_both_ways(PRODUCTS[0], normal(9, 5), normal(5, 6))
+    agrees_both_ways(PRODUCTS[1], normal(19, 5), normal(5, 6))
+
+
+def test_a_product_packs_blocks_and_never_a_whole_side():
+    a, b = normal(8, 1000), normal(1000, 1000)
+    assert vt.profile(PRODUCTS[0], a, b).peak_bytes < b.nbytes / 4
+
+
+def test_the_gradient_of_squared_distances_is_tiled():
+    def f(centres, x):
+        return np.sum(np.exp(-np.sum((x[:, None] - centres) ** 2, axis=2)))
+
+    assert count(nodes.Reduce, after("contractions", vt.grad(f), normal(9, 7), normal(11, 7))) == 0
+
+
+def test_a_padded_array_is_stored_before_a_window_slides_over_it():
+    def f(x, weights):
+        return sliding_window_view(np.pad(x, 5), len(weights)) @ np.outer(weights, x)
+
+    sums = [op for op in after("fuse", f, normal(30), normal(9)) if isinstance(op, nodes.Reduce)]
+    assert sums and not any(count(nodes.Branch, op.body.walk()) for op in sums)
+
+
+def test_a_masked_complex_update_copies_nothing():
+    def f(c, steps):
+        z = np.zeros(c.shape, complex)
+        for _ in range(steps):
+            live = abs(z) < 2
+            z[live] = z[live] ** 2 + c[live]
+        return abs(z)
+
+    c = normal(9, 7) + 0.5j
+    assert count(nodes.Copy, after("buffers", f, c, 5)) == 0
+    agrees(f, c, 5)
+
+
+def test_adding_to_a_row_writes_it_once():
+    def f(a, x, i):
+        a[i] += x
+
+    assert count(nodes.Update, after("loops", f, normal(9, 7), normal(7), 3)) == 1
+
+
+COLUMN_SUMS = [
+    lambda a, x: np.tanh(a @ x) @ a,
+    lambda a, x: (a.max(axis=0, keepdims=True) - x, (a > 0).sum(axis=0)),
+    lambda a, x: a.astype(np.float32).mean(axis=0),
+]
+
+
+@pytest.mark.usefixtures("several_threads")
+@pytest.mark.parametrize("f", COLUMN_SUMS)
+def test_columns_are_reduced_in_bands_of_rows(f):
+    compiled = vt.jit(f)
+    assert "in bands" in str(vt.explain(compiled, normal(9, 7), normal(7)))
+    agrees_both_ways(f, normal(35, 7), normal(7))
+    for rows, columns in [(5, 5), (16, 33), (3001, 130), (6, 40_000)]:
+        agrees(f, 3 + normal(rows, columns), normal(columns) / columns, compiler=lambda _: compiled)
+
+
+@pytest.mark.usefixtures("several_threads")
+def test_a_product_with_a_vector_and_its_reader_share_rows_among_threads():
+    a, x = normal(900, 900), normal(900)
+    assert vt.profile(lambda a, x: np.tanh(a @ x), a, x).threads > 1
+    outermost = [op for op in final_loops(COLUMN_SUMS[0], a, x) if count("fma", op.body.walk()) == 2]
+    assert len(outermost) == 1
 
 
 # Buffers
@@ -257,6 +443,30 @@ def test_wavefronts_keep_the_order_that_matters(f):
     for shape in [(5, 5), (18, 5), (6, 40), (19, 19), (51, 67)]:
         agrees(f, normal(*shape), compiler=lambda _: compiled)
     agrees_both_ways(f, normal(20, 7))
+
+
+def asserting(x, y):
+    level = total = 0.0
+    for t in range(len(x)):
+        assert t < len(y) and np.exp(x[t]) > 0
+        level = 0.5 * level + y[t]
+        total += np.log(1 + level * level)
+    return total
+
+
+def raising_with_a_message(x, y):
+    level = total = 0.0
+    for t in range(len(x)):
+        if t >= len(y):
+            raise ValueError(f"nothing to go with {x[t]}")
+        level = 0.5 * level + y[t]
+        total += np.log(1 + level * level)
+    return total
+
+
+@pytest.mark.parametrize("f", [asserting, raising_with_a_message])
+def test_a_recurrence_does_not_run_ahead_of_a_check_that_keeps_it_in_bounds(f):
+    agrees(f, normal(40), normal(20), compiler=through_every_pass)
 
 
 def filtered(x, out):

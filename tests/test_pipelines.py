@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("several_threads")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(one_in=3)
 def test_a_random_pipeline_agrees_with_numpy(seed):
     pipeline, arguments = random_pipeline(seed)
     compiled = vt.jit(pipeline)
@@ -104,3 +105,12 @@ def test_stages_written_as_loops_slide_too():
     assert vt.profile(f, a).peak_bytes < 1.2 * a.nbytes
     for shape in [(300, 400), (1, 7), (7, 1), (5, 5)]:
         agrees(f, normal(*shape))
+
+
+def test_a_wide_sink_gets_enough_tiles_for_threads_to_share():
+    def f(x, y):
+        return np.exp(x)[:, None] * y
+
+    # Each tile of the exponentials is one allocation.
+    assert vt.profile(f, normal(2000), normal(400)).allocations > 20
+    agrees(f, normal(200), normal(400))

@@ -82,3 +82,14 @@ def test_a_recurrence_or_an_early_exit_is_refused():
     for f in (recurrence, early):
         with pytest.raises(vt.CompileError, match=r"for i in vt\.prange"):
             vt.jit(f)(normal(20))
+
+
+def test_an_iteration_does_not_write_back_an_element_that_it_left_alone():
+    def f(a, x, is_owner):
+        for i in vt.prange(len(is_owner)):
+            j = i % len(a)
+            for k in range(len(x)):
+                if is_owner[i]:
+                    a[j] = a[j] * 0.5 + x[k]
+
+    agrees(f, normal(6), normal(50), np.arange(64) < 6)

@@ -5,6 +5,8 @@ import pytest
 from fuzzing import AGREES, FINE, judge
 from random_programs import generate
 
+import volte as vt
+
 
 @pytest.mark.parametrize(("first", "count", "natively"), [(0, 30, False), (30, 30, False), (60, 10, True)])
 def test_compiled_programs_agree_with_cpython(first, count, natively):
@@ -28,3 +30,11 @@ def test_smooth_programs_give_one_float_and_repeat():
         program = generate(seed, smooth=True)
         assert program.source == generate(seed, smooth=True).source
         assert type(program.function(*program.arguments())) is np.float64
+
+
+def test_a_row_that_crosses_the_column_it_is_assigned_to_is_read_first():
+    def f(a):
+        a[:, 4] = a[1, ::2]
+        return a[:, 4]
+
+    assert vt.jit(f)(np.arange(18).reshape(3, 6)).tolist() == [6, 8, 10]

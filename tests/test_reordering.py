@@ -15,6 +15,7 @@ SEEDS = range(*map(int, os.environ.get("VOLTE_NEST_SEEDS", "0:25").split(":")))
 
 @pytest.mark.usefixtures("several_threads")
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(one_in=3)
 def test_a_random_nest_agrees_with_python(seed, tmp_path):
     (tmp_path / "nest.py").write_text(source := Nests(seed).source())
     print(source)

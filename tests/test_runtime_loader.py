@@ -77,7 +77,7 @@ import numpy as np, volte.runtime as runtime
 from test_runtime_support import ADD, VECTOR, Compiled
 print(runtime.host_target(), "vadd" in runtime.listing(ADD)[1], Compiled(ADD, [VECTOR])(np.ones(1), np.ones(1)))
 """
-    expected = "Target(vector_bytes=16, fused_multiply_add=False) False [2.]"
+    expected = "Target(vector_bytes=16, fused_multiply_add=False, device='cpu') False [2.]"
     assert run_script(script, VOLTE_CPU="x86-64") == expected
     monkeypatch.setenv("VOLTE_CPU", "pentium")
     with pytest.raises(ValueError, match="it can be x86-64"):
@@ -109,6 +109,6 @@ def test_the_dialect_computes_as_python_does(tmp_path):
     (tmp_path / "sample.py").write_text(SAMPLE)
     module = type(sys)("sample")
     vars(module).update(runpy.run_path(str(tmp_path / "sample.py")))
-    library = toolchain.link(toolchain.quick_object(translate([module])), {}, ["volte_sample"])
+    library = toolchain.link([toolchain.quick_object(translate([module]))], {}, ["volte_sample"])
     native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(library["volte_sample"])
     assert all(native(low, high) == module.volte_sample(low, high) for low in range(8) for high in range(20))

@@ -10,7 +10,7 @@ import volte as vt
 
 pytest.importorskip("scipy")
 
-from scipy import integrate, ndimage, optimize
+from scipy import integrate, linalg, ndimage, optimize
 
 from volte.scipy import integrand, objective, ode, residuals, window_filter
 
@@ -95,7 +95,7 @@ def test_a_solver_sees_errors_and_its_vector_is_not_written():
 
 def test_bad_trees_are_refused():
     with pytest.raises(TypeError, match=r"x0\['z'\]"):
-        objective(rosenbrock, {"z": np.ones(2, complex)})
+        objective(rosenbrock, {"z": np.ones(2, bool)})
     with pytest.raises(TypeError, match="no numbers"):
         objective(rosenbrock, {})
     problem = ode(lambda t, y: (y["a"],), {"a": 1.0})
@@ -132,3 +132,57 @@ def test_a_window_filter_is_the_plain_one_and_passes_errors_on():
         ndimage.generic_filter(image, third, 5)
     with pytest.raises(IndexError, match="in ranked"):
         ndimage.generic_filter(image, window_filter(ranked, 9, cells=9), 3)
+
+
+@pytest.mark.parametrize("start", [[1, 2], np.array([1.0, 2.0])])
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_rates_are_a_list_or_an_array_whatever_the_state_is(start, kind):
+    problem = ode(lambda t, y: {"pair": kind([y["pair"][1], -3 * y["pair"][0]])}, {"pair": start})
+    assert problem.fun(0.0, problem.x0).tolist() == [2, -3]
+    assert problem.jac(0.0, problem.x0).tolist() == [[0, 1], [-3, 0]]
+    with pytest.raises((ValueError, vt.CompileError), match="3"):
+        ode(lambda t, y: kind([t, t, t]), start).fun(0.0, problem.x0)
+
+
+def driven(t, state):
+    return {
+        "phase": 1.0,
+        "wave": -1j * np.array([[0, 1], [1, 0.5]]) @ state["wave"],
+        "mean": state["wave"][0],
+    }
+
+
+def test_complex_states_are_pairs_of_reals():
+    start = {"wave": np.array([0.6, 0.8j]), "phase": 0, "mean": 1j}
+    problem = ode(driven, start)
+    assert problem.x0.tolist() == [0.6, 0, 0, 0.8, 0, 0, 1]
+    assert problem.unravel(problem.x0)["mean"] == 1j
+    found = integrate.solve_ivp(
+        problem.fun, (0, 1), problem.x0, "Radau", jac=problem.jac, rtol=1e-7, atol=1e-9
+    )
+    exact = linalg.expm(-1j * np.array([[0, 1], [1, 0.5]])) @ start["wave"]
+    np.testing.assert_allclose(problem.unravel(found.y)["wave"][:, -1], exact, atol=1e-6)
+
+
+def test_complex_residuals_are_pairs_of_reals():
+    problem = residuals(lambda z: z * z - 2j, 2 + 0j)
+    found = optimize.root(problem.fun, problem.x0, jac=problem.jac)
+    assert problem.unravel(found.x) == pytest.approx(1 + 1j)
+
+
+def test_no_imaginary_part_is_dropped():
+    problem = residuals(lambda x: x * x, np.ones(2))
+    with pytest.raises(TypeError, match="must be real"):
+        optimize.least_squares(problem.fun, problem.x0, jac="cs")
+    with pytest.raises(vt.CompileError, match="real number"):
+        integrand(lambda x: np.exp(1j * x))
+    with pytest.raises(vt.CompileError, match="complex"):
+        ode(lambda t, y: 1j * y, np.ones(2)).fun(0.0, np.ones(2))
+
+
+def test_an_objective_gives_one_number_and_takes_a_vector():
+    assert objective(lambda x: x * x, np.ones(1)).fun_and_jac(np.array([3.0])) == (9, [6])
+    with pytest.raises(ValueError, match="one number, not 2"):
+        objective(lambda x: x * x, np.ones(2)).fun(np.ones(2))
+    with pytest.raises(TypeError, match="but got a dict"):
+        objective(lambda tree: tree["a"], {"a": 1.0}).fun({"a": 1.0})

@@ -8,6 +8,7 @@ from random_functions import Case, wrong_secant, wrong_step
 
 @pytest.mark.parametrize("start", range(0, 400, 100))
 @pytest.mark.parametrize("check", [random_functions.check, random_operations.check], ids=["python", "ir"])
+@pytest.mark.sampled(one_in=2)
 def test_no_bound_is_unsound(start, check):
     results = [check(seed, bisect=seed % 4 == 0) for seed in range(start, start + 100)]
     assert [report for _, report in results if report] == []

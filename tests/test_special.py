@@ -131,6 +131,7 @@ def test_derivatives_also_where_two_formulas_meet(name):
     (lambda a: special.softmax(a) + special.log_softmax(a), np.array([1.0, 1, 0])),
     (lambda a: special.expit(a) + special.log_expit(a) + special.gammaln(a + 1), np.array([0.0, 2])),
 )
+@pytest.mark.sampled(one_in=3)
 def test_second_derivatives(case):
     check_derivatives(*case)
     check_second_derivatives(*case)

@@ -1,6 +1,7 @@
 """Whole compiled functions under hard use: errors, threads, other processes and very many calls."""
 
 import concurrent.futures
+import inspect
 import sys
 
 import numpy as np
@@ -71,3 +72,38 @@ before = pages(function, x, 1000)
 print(pages(function, x, 1_000_000) - before)
 """
     assert int(run_script(script).strip()) < 100
+
+
+def churn(x, steps):
+    for step in range(steps):
+        x[step % len(x)] += 1.0
+
+
+def test_python_runs_in_other_threads_during_a_long_call():
+    function, x, steps = vt.jit(churn), np.zeros(8), 2**22
+    function(x, 0)
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        # Only a call that has let go of the GIL can be seen halfway. A busy machine may need a longer one.
+        while True:
+            x[:], steps = 0, 2 * steps
+            future = executor.submit(function, x, steps)
+            while not future.done():
+                if 0 < x[0] < steps // len(x):
+                    return
+            assert steps < 2**31
+
+
+@pytest.mark.parametrize(
+    "decorate", [vt.jit, vt.jit(exact=True), vt.noinline, vt.grad, vt.vmap, vt.custom_jvp]
+)
+def test_a_decorated_function_keeps_its_signature_and_docstring(decorate):
+    def energy(x: float, /, mass=2.0, *, steps: int = 1) -> float:
+        """In joules."""
+
+    decorated = decorate(energy)
+    assert inspect.signature(decorated) == inspect.signature(energy)
+    assert (decorated.__name__, inspect.getdoc(decorated), decorated.__module__) == (
+        "energy",
+        "In joules.",
+        __name__,
+    )

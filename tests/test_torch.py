@@ -1,5 +1,8 @@
 """`volte.torch`, judged by PyTorch's own checks."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from workloads import soft_dtw, wave
@@ -89,3 +92,67 @@ def test_a_gradient_never_comes_from_other_random_numbers():
         noisy.backward()
     with pytest.raises(TypeError, match="`rng` is a random generator"):
         wrap(lambda x, rng: x * rng.normal())(tensor(), rng)
+
+
+def test_a_gradient_never_comes_from_other_globals_or_arrays():
+    scale, table, weights = 2.0, np.arange(3.0), np.arange(3.0)
+    wrapped, x = wrap(lambda x, weights: np.sum(x * x * weights * table) * scale), tensor(3)
+    result, (_, pull) = wrapped(x, weights), torch.func.vjp(lambda x: wrapped(x, weights), x.detach())
+    (slope,) = torch.autograd.grad(result, x, create_graph=True)
+    later = (result.backward, slope.sum().backward, lambda: pull(torch.ones_like(result)))
+    scale = 3.0
+    for step in later:
+        with pytest.raises(RuntimeError, match="`scale` changed between a call and its derivative"):
+            step()
+    scale = 2.0
+    for name, array in (("table", table), ("weights", weights)):
+        array[:] = array[::-1]
+        with pytest.raises(RuntimeError, match=f"^`{name}` changed"):
+            result.backward()
+        array[:] = array[::-1]
+    result.backward()
+    assert torch.allclose(x.grad, 4 * x * torch.tensor([0, 1, 4]))
+
+
+def test_a_function_that_writes_to_a_global_has_no_gradient():
+    total = np.zeros(3)
+
+    def accumulated(x):
+        total[:] += x
+        return np.sum(total**2)
+
+    with pytest.raises(vt.CompileError, match="writes to a global"):
+        wrap(accumulated)(tensor(3)).backward()
+
+
+def cubes(x):
+    return np.cumsum(x**3)
+
+
+@wrap
+def doubled(x):
+    return 2 * x
+
+
+def test_a_module_that_holds_an_operation_can_be_saved_and_copied():
+    module, x = torch.nn.Module(), tensor(3)
+    module.first, module.second = wrap(cubes), doubled
+    for other in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert other.second is doubled and torch.allclose(other.first(x), torch.cumsum(x**3, 0))
+
+
+def test_vectorised_jacobians_and_hessians():
+    functional, x = torch.autograd.functional, tensor(3)
+
+    def derivatives(f):
+        return (
+            functional.jacobian(f, x, vectorize=True),
+            functional.jacobian(f, x, vectorize=True, strategy="forward-mode"),
+            functional.hessian(lambda x: f(x)[1], x, vectorize=True),
+        )
+
+    assert all(map(torch.allclose, derivatives(wrap(cubes)), derivatives(lambda x: torch.cumsum(x**3, 0))))
+
+
+def test_vmap_over_no_rows():
+    assert torch.vmap(wrap(lambda x: x[1:] * 2))(torch.ones(0, 3)).shape == (0, 2)

@@ -26,6 +26,7 @@ also works on constants. `tools/list_supported.py` writes this page.
 
 ## Where NumPy leaves room
 - Every sort is stable, whatever `kind` says. `partition` gives a valid arrangement, which may not be NumPy's.
+- `eig`, `eigvals` and `roots` may give their values in another order than NumPy.
 - A reduction's `out=` must have the result's dtype. `order="K"` and `"A"` are refused where they would decide values.
 - `strides` and `as_strided` need a contiguous array, and the view must stay inside it. Strides that NumPy calls
   arbitrary (of an axis of length one, or of an empty array) may differ.
@@ -76,7 +77,7 @@ def sections() -> dict[str, set[str]]:
         if name in ("defjvp", "defvjp"):  # They are entered on first use, and have their own page.
             continue
         if not name.startswith("__"):
-            if kind not in keyed.DICTS:
+            if kind not in (keyed.Table, keyed.DefaultTable):
                 title = f"{keyed.STANDS_FOR.get(kind, kind).__name__}: methods and attributes"
                 found[title].add(name + parameters(implementation, 1))
         elif name == "__getitem__":

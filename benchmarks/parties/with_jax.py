@@ -27,7 +27,7 @@ def prepare(case):
     def run(*arguments):
         return jax.block_until_ready(compiled(*arguments))
 
-    return run, jax.device_put(case.make_arguments())
+    return run, jax.device_put(case.make_arguments(), jax.devices(case.device)[0])
 
 
 def wave(speed, source, observed):

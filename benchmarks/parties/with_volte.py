@@ -7,4 +7,10 @@ REFUSALS = (vt.CompileError,)
 
 def prepare(case):
     transform = vt.grad if case.kind == "gradient" else vt.jit
-    return transform(case.function), case.make_arguments()
+    if case.device == "cpu":
+        return transform(case.function), case.make_arguments()
+    from parties.with_torch import (
+        on_device,
+    )  # Like its peers, Volte is timed on arrays that are already there.
+
+    return vt.jit(transform(case.function), device=case.device), on_device(case.make_arguments(), case.device)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -91,3 +93,50 @@ def constant_column(value: Any, length: int, arrays: Stores) -> list[Any]:
 def column_of_choices(columns: Sequence[Column], length: int, arrays: Stores) -> list[Any]:
     options = [(next(arrays), column(length, arrays)) for column in columns]
     return [next(values[k] for flags, values in options if flags[k]) for k in range(length)]
+
+
+# The records that stand for Python's own types
+
+
+def from_fields(make: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    return make(**{name.lstrip("_"): value for name, value in zip(names, values, strict=True)})
+
+
+def as_dict(keys: list[Any], values: list[Any], live: list[bool], **_: Any) -> dict[Any, Any]:
+    return {key: value for key, value, is_live in zip(keys, values, live, strict=True) if is_live}
+
+
+def as_default_dict(factory: Any, **fields: Any) -> Any:
+    return collections.defaultdict(factory, as_dict(**fields))
+
+
+def as_counter(**fields: Any) -> Any:
+    return collections.Counter(as_dict(**fields))
+
+
+def as_set(**fields: Any) -> set[Any]:
+    return set(list(as_dict(**fields)))  # noqa: C414  (a set made from a dict has another order)
+
+
+def as_deque(items: list[Any], head: int, maxlen: int | None) -> Any:
+    return collections.deque(items[head:], maxlen)
+
+
+def as_bytes(octets: np.ndarray[Any, Any]) -> bytes:
+    return octets.tobytes()
+
+
+def as_string(codes: np.ndarray[Any, Any]) -> str:
+    return "".join(map(chr, codes.tolist()))
+
+
+def as_tuple(items: list[Any]) -> tuple[Any, ...]:
+    return tuple(items)
+
+
+def as_namespace(names: tuple[str, ...], *values: Any) -> Any:
+    return types.SimpleNamespace(**dict(zip(names, values, strict=True)))
+
+
+def as_bytearray(items: list[int]) -> bytearray:
+    return bytearray(items)

@@ -245,7 +245,7 @@ def describe(value: Any, path: str, groups: Mapping[int, int], depth: int = 0) -
     if isinstance(value, np.generic) and value.dtype in DTYPES:
         return NumberLeaf(kind)
     if (found := entries(value)) is None:
-        _refuse_foreign_array(value, path)
+        refuse_foreign_array(value, path)
         return Fixed(value)
     if len(found[0]) > LONGEST_SEQUENCE:
         raise CompileError(
@@ -265,7 +265,7 @@ def describe(value: Any, path: str, groups: Mapping[int, int], depth: int = 0) -
     return Node(kind, keys, tuple(patterns))
 
 
-def _refuse_foreign_array(value: Any, path: str) -> None:
+def refuse_foreign_array(value: Any, path: str) -> None:
     """Another library's array has its own operators, and its elements could change unseen."""
     kind = type(value)
     if isinstance(value, bytes | np.generic):
@@ -278,8 +278,10 @@ def _refuse_foreign_array(value: Any, path: str) -> None:
         conversion = "np.from_dlpack"
     else:
         return
+    package = kind.__module__.partition(".")[0]
+    origin = "" if package in ("builtins", "__main__") else f" from {package}"
     raise CompileError(
-        f"`{path}` is a {kind.__name__}, which does not compute as a plain array does",
+        f"`{path}` has the type {kind.__name__}{origin}, which does not compute as a plain array does",
         f"pass `{conversion}({path})` if its plain values are what you mean",
     )
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from volte.analysis.reductions import ACCUMULATING
 from volte.ir import nodes
-from volte.ir.index import Index
 from volte.ir.nodes import Region
 from volte.ir.table import REDUCTIONS
-from volte.ir.types import Operand
+from volte.ir.types import Operand, variable_of
 from volte.ir.values import Var
 
 
@@ -52,5 +51,5 @@ def accumulations(region: Region) -> dict[nodes.Update, Accumulation]:
 
 
 def _only_use(operand: Operand, uses: Counter[Var], region: Region) -> nodes.Op | None:
-    var = operand.atom if isinstance(operand, Index) else operand
-    return var.definition if isinstance(var, Var) and uses[var] == 1 and var in region.defined else None
+    var = variable_of(operand)
+    return var.definition if var and uses[var] == 1 and var in region.defined else None

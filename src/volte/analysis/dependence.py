@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from volte.analysis.accesses import Access, accesses, space_of, taken_whole
+from volte.analysis.accesses import Access, Space, accesses, space_of, taken_whole
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import Index, ravel
@@ -21,6 +21,15 @@ MOST_PAIRS = 400
 def defined_within(region: Region) -> frozenset[Var]:
     """The variables of a region and of all those inside it."""
     return region.defined.union(*(inner.defined for op in region.walk() for inner in op.regions))
+
+
+def dependents(region: Region, sources: Iterable[Var]) -> set[Var]:
+    """The sources, and the variables at any depth of the region that may be computed from them."""
+    found = set(sources)
+    for op in region.walk():
+        if not found.isdisjoint(op.uses):
+            found.update(op.results, op.carries if isinstance(op, nodes.Loop) else ())
+    return found
 
 
 def versions(region: Region, first: Var, last: Operand) -> set[Var] | None:
@@ -97,14 +106,41 @@ def _apart_in_loop(
         slope = mine.slope(loop.index)
         if mine == theirs and inner.isdisjoint(mine.variables) and slope is not None and slope.value:
             return True
-    for earlier, later in ((first, second), (second, first)):
-        both = facts.child()
-        before = _instance(earlier, space_of(loop), local, both)
-        after = _instance(later, space_of(loop), local, both)
-        both.assume_nonnegative(after[loop.index] - before[loop.index] - 1)
-        if not _differ(_at(earlier, before), _at(later, after), shape_of(first.array), both):
-            return False
-    return True
+    return all(_keeps_clear(loop, *pair, local, facts) for pair in ((first, second), (second, first)))
+
+
+def _keeps_clear(
+    loop: nodes.Loop, earlier: Access, later: Access, local: frozenset[Var], facts: Facts
+) -> bool:
+    """Whether the second access never touches what the first did in an earlier iteration."""
+    both = facts.child()
+    before, after = (_instance(access, space_of(loop), local, both) for access in (earlier, later))
+    both.assume_nonnegative(after[loop.index] - before[loop.index] - 1)
+    return _differ(_at(earlier, before), _at(later, after), shape_of(earlier.array), both)
+
+
+def never_meets(access: Access, place: Shape, outer: Space, local: frozenset[Var], facts: Facts) -> bool:
+    """Whether an access inside these loops keeps away from a fixed element."""
+    within = facts.child()
+    return _differ(
+        _at(access, _instance(access, outer, local, within)), place, shape_of(access.array), within
+    )
+
+
+def reads_before_overwrites(loop: nodes.Loop, family: set[Var], facts: Facts) -> bool:
+    """Whether iterations meet only where one reads what a later one writes, further down a body without loops.
+
+    Neighbouring iterations may then run in step, as the lanes of a vector do, but not in any order.
+    """
+    found = [access for access in accesses(loop.body.ops) if access.array in family]
+    if len(found) ** 2 > MOST_PAIRS or any(access.space for access in found):
+        return False
+    local = defined_within(loop.body)
+    return all(
+        _keeps_clear(loop, earlier, later, local, facts)
+        for (first, earlier), (second, later) in itertools.product(enumerate(found), repeat=2)
+        if earlier.writes or (later.writes and second < first)
+    )
 
 
 def reads_ahead_of_writes(op: nodes.Scatter, facts: Facts) -> bool:

@@ -20,7 +20,7 @@ from volte.ir.values import Var
 
 WIDEST_CLAMP = 16
 """How many rows a clamp may move an index from where it would have been."""
-STEEPEST = 8
+STEEPEST = 16
 
 
 @dataclass(frozen=True, slots=True)

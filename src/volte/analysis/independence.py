@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from volte.analysis.accesses import accesses
-from volte.analysis.dependence import iterations_are_apart, versions
+from volte.analysis.accesses import accesses, has_loops
+from volte.analysis.dependence import iterations_are_apart, reads_before_overwrites, versions
 from volte.analysis.reductions import REGROUPED, reduction_operator
 from volte.ir import nodes
 from volte.ir.facts import Facts
@@ -26,6 +26,22 @@ def independence(loop: nodes.Loop, facts: Facts, exact: bool) -> Reductions | st
         operator, obstacle = carry_independence(loop, position, facts, exact)
         if obstacle:
             return obstacle
+        operators.append(operator)
+    return tuple(operators)
+
+
+def in_step(loop: nodes.Loop, facts: Facts, exact: bool) -> Reductions | None:
+    """What a loop's carries are, if its iterations may run in vectors that keep their order."""
+    if loop.has_effect or loop.exits_early or has_loops(loop.body):
+        return None
+    operators = []
+    for position, carry in enumerate(loop.carries):
+        is_fixed = isinstance(carry.type, ArrayType) and not carry.sizes
+        family = versions(loop.body, carry, loop.following[position]) if is_fixed else None
+        is_clear = family is not None and reads_before_overwrites(loop, family, facts)
+        operator, obstacle = Verdict() if is_clear else carry_independence(loop, position, facts, exact)
+        if obstacle:
+            return None
         operators.append(operator)
     return tuple(operators)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import inspect
 import sys
 import types
@@ -16,6 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from volte.errors import CompileError
+from volte.faults import reporting_faults
+from volte.markers import Parameters, Result
 from volte.runtime import Dispatcher, Program, host_target
 from volte.runtime.cache.identity import find
 from volte.runtime.cache.programs import Lookup
@@ -29,7 +32,9 @@ if TYPE_CHECKING:
 KEYWORDS = object()
 """Begins the normal form of a call with keywords: `(KEYWORDS, names, *positional, *values)`."""
 
+DEVICES = ("cpu", "cuda")
 RECURSION_ALLOWANCE = 20_000
+OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class Compiled(Dispatcher):
@@ -71,6 +76,10 @@ class Compiled(Dispatcher):
         return getattr(self._function, "__name__", type(self._function).__name__)
 
     @property
+    def _device(self) -> str:
+        return str(self._settings.get("device", "cpu"))
+
+    @property
     def _options(self) -> Options:
         from volte.frontend.context import Options
 
@@ -79,7 +88,12 @@ class Compiled(Dispatcher):
     def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
         """What a call does, in the evaluator's values. This runs while compiling, also inside other functions."""
         outer, own = context.options, self._options
-        context.options = dataclasses.replace(own, exact=outer.exact or own.exact)
+        if own.device not in (outer.device, "cpu"):
+            raise CompileError(
+                f'`{self._name}` is compiled for device="{self._device}", but is called from code that runs on the CPU',
+                f'give the outermost `jit` device="{self._device}": all that it calls runs there too',
+            )
+        context.options = dataclasses.replace(own, exact=outer.exact or own.exact, device=outer.device)
         context.exact_anywhere |= own.exact
         try:
             return context.call(self._function, *arguments, **keywords)
@@ -97,7 +111,12 @@ class Compiled(Dispatcher):
         ]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return (KEYWORDS, tuple(kwargs), *args, *kwargs.values()) if kwargs else args
+        arguments = (KEYWORDS, tuple(kwargs), *args, *kwargs.values()) if kwargs else args
+        if self._settings.get("device") != "cuda":
+            return arguments
+        from volte.runtime.cuda.arrays import with_stand_ins
+
+        return with_stand_ins(arguments)
 
     def _described(self, arguments: tuple[Any, ...]) -> list[tuple[Any, str, bool]]:
         """Each argument with its name, and whether it is static."""
@@ -132,11 +151,11 @@ class Compiled(Dispatcher):
             return trace(self._name, entry, described, self._options, groups, earlier)
 
     def _compile(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Program:
-        from volte import pipeline
-
-        traced = self._trace(arguments, groups, earlier)
         with compiling():
-            kernel = pipeline.compile_kernel(traced.function, host_target(), traced.exact)
+            from volte import pipeline
+
+            traced = self._trace(arguments, groups, earlier)
+            kernel = pipeline.compile_kernel(traced.function, host_target(self._device), traced.exact)
         return Program(kernel, traced.layout, traced)
 
 
@@ -149,17 +168,24 @@ def _form(arguments: tuple[Any, ...]) -> tuple[int, int, tuple[str, ...]]:
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Each level of the user's nesting takes several of the compiler's frames."""
+    """Each level of the user's nesting takes several of the compiler's frames.
+
+    The compiler also makes many objects that live on, and looking through them for cycles as often as
+    Python likes to would add a fifth to its time.
+    """
     with COMPILE_LOCK:
-        limit = sys.getrecursionlimit()
+        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+        gc.set_threshold(thresholds[0] and max(thresholds[0], OBJECTS_BETWEEN_COLLECTIONS))
         sys.setrecursionlimit(limit + RECURSION_ALLOWANCE)
         try:
-            yield
+            with reporting_faults():
+                yield
         except CompileError as error:
             # The compiler's own frames would bury the user's line.
             raise CompileError(error._cause, error._remedy, error._location) from None
         finally:
             sys.setrecursionlimit(limit)
+            gc.set_threshold(*thresholds)
 
 
 def compiled(function: Callable[..., Any]) -> Compiled:
@@ -168,14 +194,14 @@ def compiled(function: Callable[..., Any]) -> Compiled:
 
 @overload
 def jit(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Result],
     /,
     *,
     static: Iterable[str | int] | str | int = (),
     device: str = "cpu",
     exact: bool = False,
     boundscheck: bool = True,
-) -> Callable[..., Any]: ...
+) -> Callable[Parameters, Result]: ...
 
 
 @overload
@@ -185,7 +211,7 @@ def jit(
     device: str = "cpu",
     exact: bool = False,
     boundscheck: bool = True,
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
 
 
 def jit(
@@ -201,31 +227,31 @@ def jit(
 
     Args:
         static: names or positions of parameters whose numbers are specialised on.
-        device: where the code runs. Only "cpu" exists.
+        device: "cpu", or "cuda" for an NVIDIA GPU.
         exact: neither regroup float sums nor fuse `a * b + c`.
         boundscheck: with False, an index out of bounds reads or writes memory that is not the array's.
     """
-    if device != "cpu":
-        raise ValueError(f'device must be "cpu", not {device!r}')
+    if device not in DEVICES:
+        raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
     if f is None:
-        return functools.partial(jit, static=static, exact=exact, boundscheck=boundscheck)
+        return functools.partial(jit, static=static, device=device, exact=exact, boundscheck=boundscheck)
     names = (static,) if isinstance(static, str | int) else tuple(static)
-    return _make(f, bool(exact), bool(boundscheck), names)
+    return _make(f, bool(exact), bool(boundscheck), device, names)
 
 
 class _Maker:
     """Makes a compiled function. In compiled code, that is the function under its own options."""
 
     def __call__(
-        self, f: Callable[..., Any], exact: bool, boundscheck: bool, static: Sequence[str | int]
+        self, f: Callable[..., Any], exact: bool, boundscheck: bool, device: str, static: Sequence[str | int]
     ) -> Compiled:
-        function = Compiled(f, {"exact": exact, "boundscheck": boundscheck}, static)
+        function = Compiled(f, {"exact": exact, "boundscheck": boundscheck, "device": device}, static)
         _check_static(f, static)
         return function
 
     def _evaluate(self, context: Context, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
-        exact, boundscheck = context.static(tuple(arguments[1:3]), "an option of `jit`")
-        return context.call(functools.partial, self(_apply, exact, boundscheck, ()), arguments[0])
+        exact, boundscheck, device = context.static(tuple(arguments[1:4]), "an option of `jit`")
+        return context.call(functools.partial, self(_apply, exact, boundscheck, device, ()), arguments[0])
 
 
 _make = _Maker()

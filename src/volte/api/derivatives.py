@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from volte.api.compiled import Compiled
+from volte.markers import Parameters
 
 if TYPE_CHECKING:
     from volte.frontend.context import Context
@@ -102,13 +103,13 @@ _detach = Evaluated(copy.deepcopy, "rules", "detach")
 
 
 def grad(
-    f: Function,
+    f: Callable[Parameters, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
     memory: int | None = None,
     reversible: bool = False,
-) -> Function:
+) -> Callable[Parameters, Any]:
     """The compiled gradient of `f`, which must return one float.
 
     A gradient has its argument's tree, shapes and dtypes, and is with respect to the values at entry.
@@ -124,13 +125,13 @@ def grad(
 
 
 def value_and_grad(
-    f: Function,
+    f: Callable[Parameters, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
     memory: int | None = None,
     reversible: bool = False,
-) -> Function:
+) -> Callable[Parameters, Any]:
     """Like `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`. `f` runs once."""
     return _derive(
         f, "value_and_grad", argnums=argnums, has_aux=has_aux, memory=memory, reversible=reversible
@@ -138,14 +139,14 @@ def value_and_grad(
 
 
 def jacobian(
-    f: Function,
+    f: Callable[Parameters, Any],
     argnums: int | Sequence[int] = 0,
     mode: str = "auto",
     has_aux: bool = False,
     *,
     memory: int | None = None,
     reversible: bool = False,
-) -> Function:
+) -> Callable[Parameters, Any]:
     """The compiled Jacobian of `f`: its result's tree, with the argument's tree in place of each leaf.
 
     Each block has the axes of the result's leaf and then those of the argument's, and the argument's dtype.
@@ -159,13 +160,13 @@ def jacobian(
 
 
 def hessian(
-    f: Function,
+    f: Callable[Parameters, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
     memory: int | None = None,
     reversible: bool = False,
-) -> Function:
+) -> Callable[Parameters, Any]:
     """The compiled second derivatives of `f`: the forward Jacobian of its reverse Jacobian."""
     return jacobian(
         jacobian(f, argnums, "reverse", has_aux, memory=memory, reversible=reversible),

@@ -15,6 +15,7 @@ from volte.ir import nodes
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.notes import FUSED, Note, listening
 from volte.ir.programs import subroutines
+from volte.lowering.cuda.nodes import Grid, Launch
 from volte.runtime import host_target
 
 Section = tuple[str, list[tuple[int, str, list[str]]]]
@@ -81,8 +82,48 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     with listening() as notes:
         traced = function._program(args, kwargs).source
     with compiling():
-        *_, (_, final) = pipeline.stages(traced.function, host_target(), traced.exact)
-    return Explanation([*notes, *_of_program(final)])
+        *_, (_, final) = pipeline.stages(traced.function, host_target(function._device), traced.exact)
+    on_gpu = function._device == "cuda"
+    return Explanation([*notes, *(_of_host(final.body) if on_gpu else _of_program(final))])
+
+
+def _of_host(region: Region, within: tuple[nodes.Loop, ...] = ()) -> Iterator[Note]:
+    """Of a program for a GPU."""
+    for op in region.ops:
+        if isinstance(op, Launch):
+            yield from _of_kernel(op, within)
+            continue
+        remarks: Iterable[str] = _of_op(op, within)
+        if isinstance(op, nodes.Read):
+            remarks = ["the host waits for a number from the GPU" + " in every iteration" * bool(within)]
+        elif isinstance(op, nodes.Loop):
+            has_kernels = any(isinstance(inner, Launch) for inner in op.body.walk())
+            what = "launches kernels in turn" if has_kernels else "touches no array"
+            remarks = [f"a loop on the host, which {what}{_because(op)}"]
+        yield from ((op.location, text) for text in remarks if op.location)
+        for inner in op.regions:
+            yield from _of_host(inner, (*within, op) if isinstance(op, nodes.Loop) else within)
+
+
+def _of_kernel(launch: Launch, within: tuple[nodes.Loop, ...]) -> Iterator[Note]:
+    for top in launch.body.ops:
+        if isinstance(top, Grid) and top.location:
+            yield top.location, "a kernel, spread over the GPU's threads"
+        elif isinstance(top, nodes.Loop) and top.location and top.schedule.obstacle != "":
+            yield top.location, f"runs in one thread of the GPU{_because(top)}"
+        for op in Region((), (top,), ()).walk():
+            remarks = (
+                [] if isinstance(op, nodes.Loop) else list(_of_op(op, within if op is top else (launch,)))
+            )
+            if isinstance(op, nodes.Accumulate) and isinstance(top, Grid):
+                remarks.append(
+                    "updates that may collide are atomic, and a small array has a copy for each block"
+                )
+            yield from ((op.location, text) for text in remarks if op.location)
+
+
+def _because(loop: nodes.Loop) -> str:
+    return f", because {loop.schedule.obstacle}" if loop.schedule.obstacle else ""
 
 
 def _of_program(function: Function) -> Iterator[Note]:

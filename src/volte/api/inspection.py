@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from volte.api.compiled import compiled, compiling
-from volte.runtime import Measurement, Program, cache_hits, compiles, host_target, listing
+from volte.runtime import Measurement, Program, cache_hits, compiles, host_target, listing, toolchain
 
 if TYPE_CHECKING:
     from volte.frontend.trace import Traced
@@ -29,7 +29,11 @@ class Lowering:
         from volte.ir.printer import text
 
         with compiling():
-            stages = pipeline.stages(self._traced.function, host_target(), self._traced.exact)
+            stages = pipeline.stages(
+                self._traced.function,
+                host_target("cuda" if self._kernel.device else "cpu"),
+                self._traced.exact,
+            )
             return {
                 name: text(function) for name, function in (("front end", self._traced.function), *stages)
             }
@@ -47,10 +51,10 @@ class Lowering:
     def asm(self) -> str:
         return self._listing[1]
 
-    @property
+    @functools.cached_property
     def ptx(self) -> str | None:
-        """None for a function that runs on the CPU."""
-        return None
+        """The GPU's kernels, which `llvm` and `asm` launch. None for a function that runs on the CPU."""
+        return toolchain.ptx(self._kernel.device.llvm) if self._kernel.device else None
 
 
 def lower(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Lowering:
@@ -72,4 +76,5 @@ class Statistics:
 
 
 def stats() -> Statistics:
+    """How many `compiles` this process has made, and how many `cache_hits` it has had."""
     return Statistics(compiles(), cache_hits())

@@ -7,11 +7,13 @@ constants to the transform, which keeps nested derivatives apart. None stands fo
     activity.py     which variables have a derivative at all
     nests.py        the parallel ops that have a parallel derivative
     winners.py      minima and maxima whose derivative visits only the winner
+    regrouping.py   products and colliding writes, restated as such ops
     prepare.py      turns the other parallel ops into loops
     forward.py      `jvp`
     reverse/        `vjp`, with one module per construct
     linear_maps.py  a derivative at one point, to be applied many times
     jacobians.py    whole Jacobians
+    unit_seeds.py   what a seed of zeros and one 1 saves them
     custom.py       the op for a user's own rule
 """
 

@@ -17,10 +17,11 @@ from collections.abc import Iterable, Iterator
 
 from volte.autodiff.custom import CustomRule
 from volte.autodiff.partials import PARTIALS
+from volte.errors import CompileError
 from volte.ir import nodes
-from volte.ir.nodes import Op, Region
+from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.types import ArrayType, Operand, StackType, Type
-from volte.ir.values import Scalar, Var
+from volte.ir.values import BOOL, Scalar, Var
 
 Flow = tuple[Operand, Operand]
 """The second depends on the first."""
@@ -36,17 +37,59 @@ def is_differentiable(type: Type | None) -> bool:
 
 
 def active_variables(region: Region, inputs: Iterable[Operand], outputs: Iterable[Operand]) -> frozenset[Var]:
-    flows = [
-        flow
-        for op in region.walk()
-        for flow in _flows(op)
-        if all(is_differentiable(end.type) for end in flow)
-    ]
+    flows = _float_flows(region)
     flows += [flow[::-1] for flow in flows if all(isinstance(end.type, StackType) for end in flow)]
     inputs, outputs = [value for value in inputs if is_differentiable(value.type)], list(outputs)
     # A stack that enters or leaves a subroutine is active on both sides, or its derivative would lack items.
     stacks = [value for value in inputs + outputs if isinstance(value.type, StackType)]
     return _reachable(inputs + stacks, flows) & _reachable(outputs + stacks, (flow[::-1] for flow in flows))
+
+
+def refuse_bit_views(region: Region, inputs: Iterable[Operand], outputs: Iterable[Operand]) -> None:
+    """An output that is computed from the bits of a varying float may be smooth, and would get a slope of zero."""
+    views = {op: view for op in region.walk() if (view := _bit_view(op, set()))}
+    if not views:
+        return
+    varying = _reachable(inputs, _float_flows(region))
+    needed = _reachable(
+        (value for value in outputs if is_differentiable(value.type)),
+        (
+            (target, var)
+            for op in region.walk()
+            for source, target in _value_flows(op)
+            for var in source.variables
+        ),
+    )
+    for op, view in views.items():
+        if not varying.isdisjoint(op.operands) and not needed.isdisjoint(op.results):
+            raise CompileError(
+                "cannot differentiate through the bits of a float",
+                "use `np.frexp` and `np.ldexp`, a `custom_jvp`, or `stop_gradient` on the float",
+                view.location,
+            )
+
+
+def _bit_view(op: Op, seen: set[Subroutine]) -> Op | None:
+    """The op, or one that it calls, if that takes the bits of a float."""
+    if isinstance(op, nodes.Apply) and op.name == "reinterpret" and not is_differentiable(op.result.type):
+        return op
+    if isinstance(op, nodes.Call) and op.callee not in seen:
+        seen.add(op.callee)
+        return next(filter(None, (_bit_view(inner, seen) for inner in op.callee.body.walk())), None)
+    return None
+
+
+def _value_flows(op: Op) -> Iterator[Flow]:
+    """Through integers too. What passes through a bool is constant between its jumps."""
+    if not isinstance(op, nodes.Apply) or op.name == "with_slope_of":
+        yield from _flows(op)
+    elif op.result.type is not BOOL:
+        yield from ((operand, op.result) for operand in op.operands)
+
+
+def _float_flows(region: Region) -> list[Flow]:
+    flows = (flow for op in region.walk() for flow in _flows(op))
+    return [flow for flow in flows if all(is_differentiable(end.type) for end in flow)]
 
 
 def overwritten_arrays(region: Region) -> frozenset[Var]:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 from volte.errors import CompileError
 from volte.ir.builder import Builder
 from volte.ir.nodes import Op
-from volte.ir.types import Operand, fresh, is_array, shape_of
-from volte.ir.values import Var
+from volte.ir.types import Operand, fresh, is_array, shape_of, use
+from volte.ir.values import FALSE, TRUE, Var
 
 if TYPE_CHECKING:
     from volte.autodiff.linear_maps import LinearMap
@@ -63,6 +63,13 @@ class CustomRule(Op):
                 self.location,
             )
 
+    def adjoints(
+        self, builder: Builder, seeds: Sequence[Operand], active: frozenset[Var]
+    ) -> Sequence[Operand]:
+        """Those of the inputs, from those of the models."""
+        self.require_complete(active)
+        return self.derivative(builder, False, self.residuals, seeds, self.inputs)
+
     def derivative(
         self,
         builder: Builder,
@@ -82,6 +89,32 @@ class CustomRule(Op):
         origin = list(map(builder.zeros_like, images))
         found = vjp(builder, region, origin)[1](seeds)
         return [image or zero for image, zero in zip(found, origin, strict=True)]
+
+
+class RuleForEachMode(CustomRule):
+    """Its models are like its inputs. After their adjoints, the backward rule takes a flag for each that is active."""
+
+    def __init__(self, forward: LinearMap, backward: LinearMap, inputs: Sequence[Operand]) -> None:
+        super().__init__(
+            forward, True, (inputs, (), list(map(use, forward.captured + backward.captured))), inputs
+        )
+        self._backward = backward
+
+    def adjoints(
+        self, builder: Builder, seeds: Sequence[Operand], active: frozenset[Var]
+    ) -> Sequence[Operand]:
+        flags = (TRUE if model in active else FALSE for model in self.results)
+        return self._backward.apply(builder, self.residuals[len(self.rule.captured) :], (*seeds, *flags))
+
+    def derivative(
+        self,
+        builder: Builder,
+        forward: bool,
+        residuals: Sequence[Operand],
+        seeds: Sequence[Operand],
+        images: Sequence[Operand],
+    ) -> Sequence[Operand]:
+        return self.rule.apply(builder, residuals[: len(self.rule.captured)], seeds)
 
 
 class _Symmetric(CustomRule):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from volte.autodiff import calls
 from volte.autodiff.custom import CustomRule
-from volte.autodiff.nests import needs_order
+from volte.autodiff.nests import matrix_factors, needs_order
 from volte.autodiff.partials import PARTIALS, share, times_partial, wins
 from volte.autodiff.prepare import prepare
 from volte.autodiff.replay import Replay
@@ -144,9 +144,25 @@ class _Forward(Rewriter):
         if isinstance(op, nodes.Map):
             return builder.map(extents, tangent)
         if op.operators[position] == "add":
-            return builder.reduce("add", extents, tangent)
+            is_in_map = isinstance(self._primal, Replay)
+            factors = matrix_factors(op.body.ops, op.body.results[position]) if is_in_map else None
+            return self._product_rule(op, factors) if factors else builder.reduce("add", extents, tangent)
         total, winners = builder.emit_reduce(("add", "add"), extents, builder.parallel_body(extents, winner))
         return share(builder, total, winners)
+
+    def _product_rule(self, op: nodes.Reduce, factors: Sequence[Operand]) -> Operand:
+        builder = self.builder
+
+        def term(*point: Index) -> Operand:
+            self._replayed(op, point)
+            products = [
+                builder.apply("multiply", tangent, self.operand(other))
+                for factor, other in (factors, factors[::-1])
+                if (tangent := self.tangents.get(factor))
+            ]
+            return functools.reduce(functools.partial(builder.apply, "add"), products)
+
+        return builder.reduce("add", self.indices(op.extents), term)
 
     def _scatter(self, op: nodes.Scatter) -> Operand:
         array, extents = self._tangent(op.array), self.indices(op.extents)

@@ -5,21 +5,30 @@
       %J[:, %j] = map %i: scale (1.0 if %i == %j else 0.0), (cos (read %x[%i]))
 
 The back end shares that loop among threads, or gives each seed a vector lane where the body is scalar code.
+Where each seed would multiply the same matrix, they go in batches instead, which makes that a product of matrices.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from volte.autodiff.forward import jvp
 from volte.autodiff.linear_maps import LinearMap, split, unshared
 from volte.autodiff.reverse import vjp
 from volte.autodiff.settings import Settings
+from volte.autodiff.unit_seeds import WithUnitSeed
 from volte.ir.builder import Builder
-from volte.ir.index import Index, product, ravel, unravel
-from volte.ir.nodes import Region, Schedule
+from volte.ir.index import Index, ceiling, minimum, product, ravel, unravel
+from volte.ir.nodes import IN_ORDER, Region, Schedule
 from volte.ir.types import Operand, Shape, element_of, fresh, is_array, shape_of, use
+from volte.ir.values import TRUE
+from volte.optimise.dead_code import remove_dead_code
+
+SEEDS_PER_BATCH = 128
+
+Batcher = Callable[[Builder, Index, Region], Sequence[Operand] | None]
+"""Stacks the results of a region for so many indices. Gives None if running them one by one is as good."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +76,13 @@ def jacobian(
     outputs: Sequence[int],
     forward: bool,
     settings: Settings,
+    batcher: Batcher = lambda *_: None,
 ) -> tuple[tuple[Operand, ...], list[Sequence[Operand]]]:
     """The region's results, and a block for each output and parameter, of that parameter's element type."""
     linear = (linearise if forward else linearise_backwards)(builder, region, primals, outputs, settings)
     values = [linear.results[k] for k in outputs]
     seeds, images = (primals, values) if forward else (values, primals)
-    strips = [_Strip(builder, linear, seeds, k, forward).blocks(images) for k in range(len(seeds))]
+    strips = [_Strip(builder, linear, seeds, k, forward).blocks(images, batcher) for k in range(len(seeds))]
     return linear.results, [[strip[k] for strip in strips] for k in range(len(values))] if forward else strips
 
 
@@ -86,7 +96,7 @@ class _Strip:
     position: int
     forward: bool
 
-    def blocks(self, images: Sequence[Operand]) -> Sequence[Operand]:
+    def blocks(self, images: Sequence[Operand], batcher: Batcher) -> Sequence[Operand]:
         builder, seed = self.builder, self.seeds[self.position]
         types = [element_of(seed if self.forward else image) for image in images]
         blocks = [
@@ -95,15 +105,46 @@ class _Strip:
         ]
 
         def fill(number: Index, *current: Operand) -> Sequence[Operand]:
-            found = self.linear.derivative.apply(builder, self.linear.residuals, self._unit(number))
-            place = unravel(number, shape_of(seed))
+            found, place = self._images(number), unravel(number, shape_of(seed))
             return [self._store(*parts, place) for parts in zip(current, found, images, strict=True)]
 
         if shape_of(seed):
-            filled = builder.loop(product(shape_of(seed)), blocks, fill, Schedule((None,) * len(blocks)))
+            filled = self._in_batches(blocks, images, batcher) or builder.loop(
+                product(shape_of(seed)), blocks, fill, Schedule((None,) * len(blocks))
+            )
         else:
             filled = tuple(fill(Index(0), *blocks))
         return [block if shape_of(block) else builder.read(block, ()) for block in filled]
+
+    def _images(self, number: Index) -> Sequence[Operand]:
+        derivative, place = self.linear.derivative, unravel(number, shape_of(self.seeds[self.position]))
+        rerun = WithUnitSeed(self.builder, derivative.region.parameters[self.position], place)
+        return derivative.run(rerun, self.linear.residuals, self._unit(number))
+
+    def _in_batches(
+        self, blocks: Sequence[Operand], images: Sequence[Operand], batcher: Batcher
+    ) -> tuple[Operand, ...] | None:
+        builder, shape = self.builder, shape_of(self.seeds[self.position])
+        if (total := product(shape)).interval[1] < 8:
+            return None
+        batches = ceiling(total, Index(SEEDS_PER_BATCH))
+        with builder.inside(builder.scope((batches,))) as scope:
+            first = scope.indices[0] * SEEDS_PER_BATCH
+            count = minimum(total - first, SEEDS_PER_BATCH)
+            carries = [scope.parameter(fresh(block.type)) for block in blocks]
+            region = builder.parallel_body((count,), lambda lane: self._images(first + lane))
+            if (stacks := batcher(builder, count, remove_dead_code(region))) is None:
+                return None
+
+            def store(block: Operand, stack: Operand, image: Operand) -> Operand:
+                def write(*point: Index) -> tuple[Shape, Operand]:
+                    value = builder.cast(builder.read(stack, point), element_of(block))
+                    return self._joined(unravel(first + point[0], shape), point[1:]), value
+
+                return builder.scatter(block, (count, *shape_of(image)), write, unique=True)
+
+            body = scope.close((TRUE, *map(store, carries, stacks, images)))
+        return builder.emit_loop(batches, blocks, body, IN_ORDER)
 
     def _joined(self, of_seed: Shape, of_image: Shape) -> Shape:
         return of_image + of_seed if self.forward else of_seed + of_image

@@ -38,7 +38,11 @@ class LinearMap:
     def apply(
         self, builder: Builder, residuals: Sequence[Operand], seeds: Sequence[Operand]
     ) -> tuple[Operand, ...]:
-        rerun = Rerun(builder)
+        return self.run(Rerun(builder), residuals, seeds)
+
+    def run(
+        self, rerun: Rerun, residuals: Sequence[Operand], seeds: Sequence[Operand]
+    ) -> tuple[Operand, ...]:
         rerun.bound.update(zip(self.captured, residuals, strict=True))
         # In another function, a size and the array that has it arrive as unrelated arguments.
         for var, residual in zip(self.captured, residuals, strict=True):

@@ -100,6 +100,15 @@ def _with_inner_reduction(op: nodes.Map, active: frozenset[Var]) -> Nest | None:
     return Nest(op, parameters, op.extents + within.extents, (*before, *within.ops), tuple(outlets))
 
 
+def matrix_factors(ops: Iterable[Op], term: Operand) -> tuple[Operand, ...] | None:
+    """The factors, if the term of a sum is a product of reads. Derivatives multiply plainly, to be such sums too."""
+    op = term.definition if isinstance(term, Var) else None
+    if not isinstance(op, nodes.Apply) or op.name != "multiply":
+        return None
+    reads = [part.result for part in ops if isinstance(part, nodes.Read)]
+    return op.operands if all(factor in reads for factor in op.operands) else None
+
+
 def _is_light(op: Op) -> bool:
     """Whether the op may be repeated at every point of an inner space."""
     return not any(isinstance(part, nodes.Parallel | nodes.Loop) for part in Region((), (op,), ()).walk())

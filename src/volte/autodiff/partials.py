@@ -219,7 +219,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "erf": _slope(lambda y, a: _bell(a)),
     "erfc": _slope(lambda y, a: -_bell(a)),
     "floor_divide": (None, None),
-    **dict.fromkeys(("floor", "ceil", "rint", "trunc"), (None,)),
+    **dict.fromkeys(("floor", "ceil", "rint", "trunc", "reinterpret"), (None,)),
 }
 """For every operation that gives a float, one rule per operand; None where the derivative is always zero."""
 

@@ -12,8 +12,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from volte.analysis.accesses import has_loops
-from volte.autodiff.activity import active_variables
+from volte.autodiff.activity import active_variables, refuse_bit_views
 from volte.autodiff.nests import inner_reduction
+from volte.autodiff.regrouping import Regrouper, computed_first, regroupable
 from volte.autodiff.settings import Settings
 from volte.autodiff.winners import follow_winners
 from volte.ir import nodes
@@ -42,6 +43,7 @@ def prepare(
     lacks_rule: Callable[[nodes.Parallel, frozenset[Var]], bool],
 ) -> tuple[Region, frozenset[Var]]:
     """The new region and its active variables. Inputs and outputs are given by position."""
+    refuse_bit_views(region, (region.parameters[k] for k in inputs), (region.results[k] for k in outputs))
     function = Function("", simplify_region(region, facts))
     region = parallelise_loops(
         scalarise_small_arrays(function, settings.exact, facts), settings.exact, facts
@@ -53,6 +55,7 @@ def prepare(
         )
 
     region = follow_winners(region, facts, activity(region))
+    may_regroup = True
     while True:
         active = activity(region)
         chosen = {
@@ -62,7 +65,11 @@ def prepare(
         }
         if not chosen:
             return region, active
-        region = rebuild(Function("", region), _ToLoops(Builder(facts), chosen, active, settings.exact)).body
+        if may_regroup and (found := regroupable(region, chosen, settings.exact)):
+            rewriter: Rewriter = Regrouper(Builder(facts), found)
+        else:
+            rewriter = _ToLoops(Builder(facts), chosen, active, settings.exact)
+        region, may_regroup = rebuild(Function("", region), rewriter).body, False
 
 
 class _ToLoops(Rewriter):
@@ -103,17 +110,7 @@ class _ToLoops(Rewriter):
     def _values_first(self, op: nodes.Scatter) -> Sequence[Operand]:
         """As a loop, it could not both write the array in place and read it as it was."""
         builder, extents = self.builder, self.indices(op.extents)
-        computed = op.body.defined.difference(op.body.parameters)
-        stored = [result for result in op.body.results if not computed.isdisjoint(result.variables)]
-        head = Region(op.body.parameters, op.body.ops, tuple(stored))
-        body = builder.parallel_body(extents, lambda *at: self.inline(head, at))
-        arrays = dict(zip(stored, builder.emit_map(extents, body), strict=True))
-
-        def write(*at: Index) -> Sequence[Operand]:
-            self.bind(op.body.parameters, at)
-            return [builder.read(arrays[x], at) if x in arrays else self.operand(x) for x in op.body.results]
-
-        body = builder.parallel_body(extents, write)
+        body = builder.parallel_body(extents, computed_first(self, op))
         return (builder.emit_scatter(self.operand(op.array), extents, body, op.operator, op.unique),)
 
     def _map(self, op: nodes.Map) -> Sequence[Operand]:

@@ -21,7 +21,7 @@ from volte.ir.nodes import Op
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, Shape
 from volte.ir.values import Var
-from volte.optimise.inlining import silenced_op
+from volte.optimise.silencing import silenced_op
 
 _ELEMENTWISE = (
     nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Empty | nodes.Table | nodes.Map | nodes.Name

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from volte.analysis.accesses import accesses
 from volte.analysis.lanes import diverges, varying_variables
 from volte.codegen import operations, polling
 from volte.codegen.emitter import Emitter, Lanes
 from volte.codegen.stacks import type_name
 from volte.codegen.text import Code, Value, Variable, literal, sequence, word
 from volte.ir import nodes
-from volte.ir.values import Scalar
+from volte.ir.folding import applied
+from volte.ir.index import Compound, Index
+from volte.ir.values import Scalar, Var
+
+MOST_OPS_TWICE = 24
 
 
 def _variables(code: Code, initial: Sequence[Value]) -> list[Variable]:
@@ -41,7 +46,8 @@ def emit_branch(emitter: Emitter, op: nodes.Branch) -> None:
                 emitter.run(arm)
                 _assign(code, results, emitter.parts(op.results, arm.results), mask)
     else:
-        for side in code.either(condition):
+        is_known = condition.text in ("true", "false")
+        for side in [condition.text == "true"] if is_known else code.either(condition):
             arm = op.regions[0 if side else 1]
             emitter.run(arm)
             _assign(code, results, emitter.parts(op.results, arm.results), None)
@@ -52,11 +58,25 @@ def run_range(
     emitter: Emitter, op: nodes.Loop, start: Value, stop: Value, initial: Sequence[Value]
 ) -> list[Value]:
     """Run the iterations from `start` up to `stop`, and give the last carries."""
+    _hoist_quotients(emitter, op)
     if op.schedule.lanes > 1:
         return _vector_loop(emitter, op, start, stop, initial)
     if diverges(op, emitter.lanes.varying):
         return _divergent_loop(emitter, op, stop, initial)
     return _plain_loop(emitter, op, start, stop, initial)
+
+
+def _hoist_quotients(emitter: Emitter, op: nodes.Loop) -> None:
+    """LLVM leaves a division where it is, even in an inner loop that does not change it."""
+    pending = [index for access in accesses(op.body.ops) for index in access.indices]
+    while pending:
+        for atom in pending.pop().atoms():
+            if not isinstance(atom, Compound):
+                continue
+            if not atom.variables <= op.body.free:
+                pending += (atom.left, atom.right)
+            elif atom.kind == "floor_divide" and atom.right.terms and not emitter.varies(Index.of(atom)):
+                emitter.first_lane(emitter.unit.facts.resolve(Index.of(atom)))
 
 
 def _iterate(
@@ -74,10 +94,34 @@ def _plain_loop(
     code = emitter.code
     carries = _variables(code, initial)
     with polling.counting(code, op, Variable(code, start), stop) as (index, after):
-        _iterate(emitter, op, index, carries, None)
         if op.exits_early:
-            code.leave_unless(emitter.operand(op.proceed), after)
+            _iterate_or_leave(emitter, op, index, carries, after)
+        else:
+            _iterate(emitter, op, index, carries, None)
     return _current(carries)
+
+
+def _iterate_or_leave(
+    emitter: Emitter, op: nodes.Loop, index: Value, carries: Sequence[Variable], after: str
+) -> None:
+    """Forks as soon as it is known whether the loop goes on, or else the next iteration would wait for the test."""
+    code, ops = emitter.code, op.body.ops
+    test, going_on = (
+        (inverted[0], False) if (inverted := applied(op.proceed, "invert")) else (op.proceed, True)
+    )
+    known = next((k + 1 for k, part in enumerate(ops) if test in part.results), len(ops))
+    twice = [part for part in ops[known:] if not isinstance(part, nodes.Branch) or part.condition is not test]
+    if len(twice) > MOST_OPS_TWICE or any(part.regions for part in twice):
+        known = len(ops)
+    emitter.values[op.index] = index
+    emitter.bind(op.carries, _current(carries))
+    emitter.run(nodes.Region((), ops[:known], ()))
+    for side in code.either(emitter.operand(test)):
+        if isinstance(test, Var) and test in op.body.defined:
+            emitter.values[test] = literal(side, "i1")
+        emitter.run(nodes.Region((), ops[known:], ()))
+        _assign(code, carries, emitter.parts(op.carries, op.following), None)
+        code.leave_unless(literal(side == going_on, "i1"), after)
 
 
 def _divergent_loop(emitter: Emitter, op: nodes.Loop, stop: Value, initial: Sequence[Value]) -> list[Value]:
@@ -106,7 +150,7 @@ def _vector_loop(
     if op.count.interval[1] >= lanes:
         with (
             polling.counting(code, op, counter, code.binary("sub nsw", stop, lanes - 1), lanes) as (index, _),
-            emitter.running(Lanes(lanes, op.index, varying)),
+            emitter.running(Lanes(lanes, op.index, varying, prefetch=op.schedule.prefetch)),
         ):
             _iterate(emitter, op, index, carries, None)
     is_whole = op.count.value is not None and op.count.value % lanes == 0
@@ -125,11 +169,12 @@ class Totals:
     """Splits the reductions of an independent loop into partial ones, and joins them. Arrays pass through."""
 
     def __init__(self, code: Code, loop: nodes.Loop) -> None:
-        assert loop.schedule.reductions is not None
+        operators = loop.schedule.reductions if loop.independent else loop.schedule.in_step
+        assert operators is not None
         self._code = code
         self.kinds: dict[int, tuple[str, Scalar]] = {
             k: (operator, carry.type)
-            for k, (operator, carry) in enumerate(zip(loop.schedule.reductions, loop.carries, strict=True))
+            for k, (operator, carry) in enumerate(zip(operators, loop.carries, strict=True))
             if operator and isinstance(carry.type, Scalar)
         }
 

@@ -11,6 +11,8 @@ from volte.ir.types import element_of, shape_of
 from volte.ir.values import BOOL
 from volte.lowering.schedule import WIDEST_SHUFFLED_STRIDE
 
+CACHE_LINE = 64
+
 
 def emit_read(emitter: Emitter, op: nodes.Read) -> None:
     code = emitter.code
@@ -79,7 +81,7 @@ class _Access:
 
     def _store(self, address: Index, value: Value, mask: Value | None = None) -> None:
         if mask is None:
-            self._code.line(f"store {value}, {self._place(address)}, align {self._alignment}{self._tag}")
+            self._code.store(value, self._place(address), f"align {self._alignment}{self._tag}")
         else:
             self._masked("store", None, value, self._place(address), mask)
 
@@ -108,6 +110,12 @@ class _Access:
 
     def store_at(self, pointer: Value, value: Value) -> None:
         self._code.line(f"store {value}, {pointer}{self._tag}")
+
+    def _prefetch(self) -> None:
+        ahead, code = self._emitter.lanes.prefetch, self._code
+        for lane in range(0, self._count if ahead else 0, CACHE_LINE // self._alignment):
+            symbol = code.declare("llvm.prefetch.p0", "void", ("ptr", "i32", "i32", "i32"))
+            code.call(symbol, None, self._place(self.address + ahead + lane), "i32 0", "i32 3", "i32 1")
 
     def _reversed(self, value: Value) -> Value:
         return self._code.shuffle(value, range(self._count - 1, -1, -1))
@@ -171,6 +179,7 @@ class _Access:
         value, stride = code.splat(value, count), self._emitter.stride(address)
         if stride == 1:
             self._store(address, value, mask)
+            self._prefetch()
         elif stride == -1:
             self._store(address - (count - 1), self._reversed(value), mask and self._reversed(mask))
         elif stride is not None and stride.value in range(2, WIDEST_SHUFFLED_STRIDE + 1) and self._has_masks:

@@ -10,18 +10,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from volte.analysis.buffers import Buffers
 from volte.analysis.lanes import lane_stride
 from volte.codegen import operations
 from volte.codegen.text import Code, Module, Value, element_name, literal, sequence, word
 from volte.ir.facts import Facts
-from volte.ir.index import Atom, Index
+from volte.ir.index import Atom, Compound, Index
 from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.types import Operand, open_axes, shape_of
 from volte.ir.values import Constant, Var
+
+if TYPE_CHECKING:
+    from volte.codegen.memory import Heap
 
 Rule = Callable[["Emitter", Any], None]
 
@@ -37,6 +40,7 @@ class Unit:
     buffers: Buffers
     callees: Mapping[Subroutine, str]
     """The symbol of each subroutine of the program."""
+    heap: Heap
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +50,7 @@ class Lanes:
     varying: frozenset[Var] = frozenset()
     mask: Value | None = None
     """None while all are on."""
+    prefetch: int = 0
 
 
 class Emitter:
@@ -66,7 +71,7 @@ class Emitter:
         self.lanes = outer
 
     def masked(self, mask: Value) -> Lanes:
-        return Lanes(self.lanes.count, self.lanes.index, self.lanes.varying, mask)
+        return replace(self.lanes, mask=mask)
 
     def within_mask(self, condition: Value) -> Value:
         """The lanes that are on, and for which the condition holds."""
@@ -132,7 +137,15 @@ class Emitter:
         if (atom := index.atom) is not None:
             return self._atom(atom, evaluate)
         coefficient, rest = index.split(index.newest)
-        term = evaluate(Index.of(index.newest))
+        newest = index.newest
+        if isinstance(newest, Compound) and (modulus := newest.right.value) and newest.kind == "floor_divide":
+            # A multiple of a remainder by a power of two is spelled out in the algebra, but is only a mask.
+            times, left_over = divmod(-(coefficient.value or 1), modulus)
+            others = index - (newest.left % modulus) * times
+            if modulus.bit_count() == 1 and not left_over and len(others.terms) < len(rest.terms):
+                masked = code.binary("and", evaluate(newest.left), modulus - 1)
+                return code.binary("add", code.binary("mul", masked, times), evaluate(others))
+        term = evaluate(Index.of(newest))
         term = term if coefficient == 1 else code.binary("mul", term, evaluate(coefficient))
         return term if rest == 0 else code.binary("add", evaluate(rest), term)
 
@@ -146,6 +159,9 @@ class Emitter:
         if divisor is not None and divisor.bit_count() == 1:
             return code.binary("ashr", left, divisor.bit_length() - 1)
         safe = right if divisor else code.intrinsic("smax", right, word(1))
+        if divisor and divisor < 2**32 and atom.left.within((0, 2**32 - 1)):
+            narrow = code.binary("udiv", code.convert("trunc", left, "i32"), divisor)
+            return code.convert("zext", narrow, "i64")
         if atom.left.interval[0] >= 0:
             quotient = operations.quotient(code, "udiv", left, safe)
         else:

@@ -46,32 +46,38 @@ PARAMETERS, OUTPUTS = Value("ptr", 1, "%parameters"), Value("ptr", 1, "%outputs"
 
 def generate(function: Function, target: Target) -> Kernel:
     body = function.body
-    callees = {callee: f"call.{k}.{_hint(callee.name)}" for k, callee in enumerate(subroutines(body))}
+    callees = {callee: f"call.{k}.{hint(callee.name)}" for k, callee in enumerate(subroutines(body))}
     is_nested = any(isinstance(value.type, RecordType) for value in (*body.parameters, *body.results))
     if is_nested or any(callee.is_nested for callee in callees):
         raise MalformedIR("code generation needs a flat signature")
-    symbol, module = f"kernel.{_hint(function.name)}", Module(target)
+    symbol, module = f"kernel.{hint(function.name)}", Module(target)
     _define_subroutines(module, callees)
-    emitter = _emitter(module, symbol, function, callees)
-    _load_parameters(emitter, body.parameters)
-    emitter.run(body)
-    outputs = [value for result in body.results for value in _output_slots(emitter, result)]
-    _commit(emitter, [op for op in body.ops if isinstance(op, nodes.Commit)])
-    for slot, value in enumerate(outputs):
-        emitter.code.line(f"store {value}, {emitter.code.offset(OUTPUTS, 'i64', word(slot))}")
-    module.globals[symbol] = emitter.code.finish(f"i32 @{symbol}({CONTEXT}, {PARAMETERS}, {OUTPUTS})")
+    define_entry(_emitter(module, symbol, function, callees), body)
     ops = (op for region in (body, *(callee.body for callee in callees)) for op in region.walk())
     foreign = tuple(op.function for op in ops if isinstance(op, nodes.Foreign))
     return Kernel(symbol, module.text(), tuple(module.sites), foreign)
 
 
-def _hint(name: str) -> str:
+def define_entry(emitter: Emitter, body: nodes.Region) -> None:
+    code, symbol = emitter.code, emitter.unit.symbol
+    _load_parameters(emitter, body.parameters)
+    emitter.run(body)
+    outputs = [value for result in body.results for value in _output_slots(emitter, result)]
+    _commit(emitter, [op for op in body.ops if isinstance(op, nodes.Commit)])
+    for slot, value in enumerate(outputs):
+        code.line(f"store {value}, {code.offset(OUTPUTS, 'i64', word(slot))}")
+    code.module.globals[symbol] = code.finish(f"i32 @{symbol}({CONTEXT}, {PARAMETERS}, {OUTPUTS})")
+
+
+def hint(name: str) -> str:
     """The user's name is only a hint to readers: it never becomes LLVM syntax."""
     return re.sub(r"[^A-Za-z0-9_]", "_", name)[:80]
 
 
 def _emitter(module: Module, symbol: str, function: Function, callees: Mapping[Subroutine, str]) -> Emitter:
-    return Emitter(Unit(module, symbol, RULES, guard_facts(function), Buffers(function), callees))
+    return Emitter(
+        Unit(module, symbol, RULES, guard_facts(function), Buffers(function), callees, memory.Heap())
+    )
 
 
 def _define_subroutines(module: Module, callees: Mapping[Subroutine, str]) -> None:
@@ -116,4 +122,4 @@ def _commit(emitter: Emitter, commits: Sequence[nodes.Commit]) -> None:
     for op, source in zip(commits, sources, strict=True):
         target = emitter.values[op.array]
         with code.when(code.binary("icmp ne", source, target)):
-            memory.copy_bytes(code, target, source, memory.byte_size(emitter, op.array))
+            emitter.unit.heap.copy(code, target, source, memory.byte_size(emitter, op.array))

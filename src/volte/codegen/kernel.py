@@ -51,6 +51,8 @@ class Target:
 
     vector_bytes: int
     fused_multiply_add: bool
+    device: str = "cpu"
+    """With "cuda", the processor only launches kernels, and the arrays are on a GPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,17 @@ class FailureSite:
 
 
 @dataclass(frozen=True, slots=True)
+class DeviceCode:
+    """What a kernel needs on the GPU. It names entries and tables by their positions."""
+
+    llvm: str
+    entries: tuple[str, ...]
+    tables: tuple[bytes, ...]
+    needs_scratch: bool
+    """Whether threads allocate."""
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     symbol: str
     llvm: str
@@ -69,3 +82,4 @@ class Kernel:
     sites: tuple[FailureSite, ...]
     foreign: tuple[object, ...] = ()
     """The `ctypes` functions that the code calls by address. They must outlive it, and tie it to this process."""
+    device: DeviceCode | None = None

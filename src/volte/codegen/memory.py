@@ -16,8 +16,6 @@ from volte.ir import nodes
 from volte.ir.types import StackType, as_var, element_of, shape_of
 from volte.ir.values import Var
 
-LARGEST_IN_FRAME = 4096
-"""Bytes."""
 POINTER = Value("ptr", 1, "null")
 
 
@@ -48,24 +46,45 @@ def copy_bytes(code: Code, target: Value, source: Value, size: Value) -> None:
         polling.spend(code, code.binary("lshr", size, 4))
 
 
+class Heap:
+    """Where arrays live: here, in the memory of the processor that runs the code."""
+
+    largest_in_frame = 4096
+    """Bytes."""
+
+    def allocate(self, code: Code, size: Value) -> Value:
+        return allocated(code, "volte_allocate", size)
+
+    def release(self, code: Code, array: Value) -> None:
+        code.call("volte_release", None, CONTEXT, array)
+
+    def copy(self, code: Code, target: Value, source: Value, size: Value) -> None:
+        copy_bytes(code, target, source, size)
+
+    def clear(self, code: Code, array: Value, size: Value) -> None:
+        symbol = code.declare("llvm.memset.p0.i64", "void", ("ptr", "i8", "i64", "i1"))
+        code.call(symbol, None, array, "i8 0", size, "i1 false")
+
+
 def _frame_bytes(emitter: Emitter, array: Var) -> int | None:
     """The size of a new array that lives in the function's frame, if this one does."""
     sizes = [emitter.unit.facts.resolve(extent).interval[1] for extent in shape_of(array)]
     most = math.prod(max(size, 0) for size in sizes) * element_of(array).bits // 8
-    return most if most <= LARGEST_IN_FRAME and emitter.unit.buffers.is_confined(array) else None
+    fits = most <= emitter.unit.heap.largest_in_frame
+    return most if fits and emitter.unit.buffers.is_confined(array) else None
 
 
 def emit_empty(emitter: Emitter, op: nodes.Empty | nodes.Copy) -> None:
     code, most = emitter.code, _frame_bytes(emitter, op.result)
     if most is None:
-        emitter.values[op.result] = allocated(code, "volte_allocate", byte_size(emitter, op.result))
+        emitter.values[op.result] = emitter.unit.heap.allocate(code, byte_size(emitter, op.result))
     else:
         emitter.values[op.result] = code.reserve(f"[{max(most, 1)} x i8]", alignment=64 if most >= 64 else 8)
 
 
 def emit_copy(emitter: Emitter, op: nodes.Copy) -> None:
     emit_empty(emitter, op)
-    copy_bytes(
+    emitter.unit.heap.copy(
         emitter.code, emitter.values[op.result], emitter.values[op.array], byte_size(emitter, op.array)
     )
 
@@ -105,7 +124,7 @@ def emit_release(emitter: Emitter, op: nodes.Release) -> None:
     ):
         return
     with code.when(code.binary("xor", is_callers(emitter, var), 1)):
-        code.call("volte_release", None, CONTEXT, emitter.values[var])
+        emitter.unit.heap.release(code, emitter.values[var])
 
 
 def detached(emitter: Emitter, array: Var, but: Var | None = None) -> Value:
@@ -116,6 +135,6 @@ def detached(emitter: Emitter, array: Var, but: Var | None = None) -> Value:
     pointer = Variable(code, emitter.values[array])
     with code.when(is_callers(emitter, array, but)):
         size = byte_size(emitter, array)
-        pointer.set(allocated(code, "volte_allocate", size))
-        copy_bytes(code, pointer.get(), emitter.values[array], size)
+        pointer.set(emitter.unit.heap.allocate(code, size))
+        emitter.unit.heap.copy(code, pointer.get(), emitter.values[array], size)
     return pointer.get()

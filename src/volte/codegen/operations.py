@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from volte.codegen import maths
 from volte.codegen.text import Code, Value, Variable, element_name, literal
-from volte.ir.table import neutral
+from volte.ir.table import exact_identity
 from volte.ir.types import value_of
 from volte.ir.values import BOOL, Scalar
 
@@ -73,9 +73,7 @@ def quotient(code: Code, opcode: str, left: Value, right: Value) -> Value:
 
 
 def identity(operator: str, type: Scalar, lanes: int = 1) -> Value:
-    """Adding -0 changes nothing, not even the sign of a zero."""
-    number = -0.0 if operator == "add" and type.is_float else value_of(neutral(operator, type))
-    return literal(number, element_name(type), lanes)
+    return literal(value_of(exact_identity(operator, type)), element_name(type), lanes)
 
 
 def fold(code: Code, operator: str, type: Scalar, value: Value, lanes: int) -> Value:
@@ -195,4 +193,4 @@ _RULES: dict[str, Rule] = {
     "plain_right_shift": _shift("ashr", "lshr"),
 }
 
-NAMES = frozenset({"cast", "quotient", *_OPCODES, *_INTRINSICS, *maths.NAMES, *_RULES})
+NAMES = frozenset({"cast", "reinterpret", "quotient", *_OPCODES, *_INTRINSICS, *maths.NAMES, *_RULES})

@@ -5,11 +5,12 @@ from __future__ import annotations
 from volte.codegen import operations
 from volte.codegen.emitter import Emitter
 from volte.codegen.kernel import FAILED, GUARD_FAILED, MOST_REPORTED_VALUES, FailureSite
-from volte.codegen.text import CONTEXT, Value, literal, sequence, word
+from volte.codegen.text import CONTEXT, Value, element_name, literal, sequence, word
 from volte.ir import nodes
+from volte.ir.folding import applied
 from volte.ir.index import Index
 from volte.ir.types import element_of
-from volte.ir.values import BOOL, FLOAT64, INT64, SIZE_RANGE, UINT64
+from volte.ir.values import BOOL, FLOAT64, INT64, INT64_RANGE, SIZE_RANGE, UINT64
 
 EXACT_IN_FLOAT64 = (-SIZE_RANGE[1] - 2**32, SIZE_RANGE[1] + 2**32)
 """A counter plus a modest offset. No counter comes near the top of its range."""
@@ -19,12 +20,26 @@ def emit_apply(emitter: Emitter, op: nodes.Apply) -> None:
     code, type = emitter.code, element_of(op.operands[-1])
     if op.name == "cast":
         value = _cast(emitter, op)
+    elif op.name == "reinterpret":
+        value = code.convert("bitcast", emitter.operand(op.operands[0]), element_name(element_of(op.result)))
+    elif (tested := _range_test(op)) is not None:
+        value = code.binary("icmp ult", *map(emitter.index, tested))
     else:
         operands = list(map(emitter.operand, op.operands))
         if op.name == "quotient" and emitter.lanes.mask is not None and emitter.varies(op.operands[1]):
             operands[1] = code.select(emitter.lanes.mask, operands[1], literal(1, operands[1].element))
         value = operations.apply(code, op.name, type, *operands)
     emitter.values[op.result] = code.splat(value, emitter.width_of(op.result))
+
+
+def _range_test(op: nodes.Apply) -> tuple[Index, Index] | None:
+    """The index and the size, if this is `0 <= index < size`, which one unsigned comparison decides."""
+    sides = [applied(operand, "less_equal") for operand in op.operands] if op.name == "bitwise_and" else []
+    match sides:
+        case [(Index() as low, Index() as index), (Index() as same, Index() as last)]:
+            if low == 0 and index == same and (last + 1).within((0, INT64_RANGE[1])):
+                return index, last + 1
+    return None
 
 
 def _cast(emitter: Emitter, op: nodes.Apply) -> Value:

@@ -62,10 +62,11 @@ def emit_push(emitter: Emitter, op: nodes.Push) -> None:
 
 
 def emit_pop(emitter: Emitter, op: nodes.Pop) -> None:
-    if not emitter.unit.callees:
-        _pop_last(emitter, op)
-        return
     # Only across calls can a stack be left half read, and its adjoint so run out.
+    (pop_or_zeros if emitter.unit.callees else _pop_last)(emitter, op)
+
+
+def pop_or_zeros(emitter: Emitter, op: nodes.Pop) -> None:
     code, (rest, item), stack = emitter.code, op.results, emitter.operand(op.operands[0])
     found = [Variable(code, stack), Variable(code, Value(type_name(item.type), 1, "zeroinitializer"))]
     for has_item in code.either(code.binary("icmp ne", _fields(code, stack)[1], 0)):
@@ -80,9 +81,8 @@ def emit_pop(emitter: Emitter, op: nodes.Pop) -> None:
 
 def _zeros(emitter: Emitter, array: Var) -> Value:
     code, size = emitter.code, byte_size(emitter, array)
-    pointer = allocated(code, "volte_allocate", size)
-    symbol = code.declare("llvm.memset.p0.i64", "void", ("ptr", "i8", "i64", "i1"))
-    code.call(symbol, None, pointer, "i8 0", size, "i1 false")
+    pointer = emitter.unit.heap.allocate(code, size)
+    emitter.unit.heap.clear(code, pointer, size)
     return pointer
 
 

@@ -14,6 +14,10 @@ from volte.ir.values import BOOL, Scalar
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
+LONGEST_RUN_OF_STORES = 128
+"""LLVM compares each store with a thousand neighbours, unless a fence parts them. This one is no instruction."""
+
+
 @dataclass(frozen=True, slots=True)
 class Value:
     element: str
@@ -69,6 +73,11 @@ def sequence(numbers: Iterable[Any], element: str) -> Value:
 
 
 class Module:
+    services = RUNTIME_DECLARATIONS
+    """The text of what its functions may call."""
+    polls = True
+    """Whether its loops can be interrupted."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.sites: list[FailureSite] = []
@@ -85,7 +94,7 @@ class Module:
         for number in self._tags.values():
             metadata.append(f'!{2 * number} = !{{!"pool {number}", !0, i64 0}}')
             metadata.append(f"!{2 * number + 1} = !{{!{2 * number}, !{2 * number}, i64 0}}")
-        return "\n".join((RUNTIME_DECLARATIONS, *self.globals.values(), *metadata))
+        return "\n".join((self.services, *self.globals.values(), *metadata))
 
 
 class Variable:
@@ -112,12 +121,14 @@ class Code:
         self._reserved: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self._stores = 0
+        """Since the latest label."""
         self.maths_calls = 0
         """Since the start of the latest loop."""
         self._shared: list[dict[Hashable, Value]] = [{}]
 
-    def finish(self, heading: str) -> str:
-        return "\n".join((f"define {heading} nounwind {{", *self._reserved, *self._lines, "ret i32 0", "}"))
+    def finish(self, heading: str, ending: str = "ret i32 0") -> str:
+        return "\n".join((f"define {heading} nounwind {{", *self._reserved, *self._lines, ending, "}"))
 
     def _name(self, prefix: str) -> str:
         self._names += 1
@@ -125,6 +136,8 @@ class Code:
 
     def line(self, text: str) -> None:
         self._lines.append(text)
+        if text.endswith(":"):
+            self._stores = 0
 
     def assign(self, element: str, lanes: int, instruction: str) -> Value:
         name = self._name("%v")
@@ -203,6 +216,12 @@ class Code:
 
     def load(self, element: str, pointer: Value) -> Value:
         return self.assign(element, 1, f"load {element}, {pointer}")
+
+    def store(self, value: Value, pointer: Value, attributes: str) -> None:
+        self.line(f"store {value}, {pointer}, {attributes}")
+        self._stores += 1
+        if self._stores % LONGEST_RUN_OF_STORES == 0 and self.module.target.device == "cpu":
+            self.line('fence syncscope("singlethread") seq_cst')
 
     def call(self, symbol: str, result: Value | None, *arguments: Value | str, attribute: str = "") -> Value:
         """`result` is any value of the type that the function returns."""

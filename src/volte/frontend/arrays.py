@@ -399,7 +399,10 @@ def as_array(context: Context, value: Value, type: Scalar | None = None) -> Arra
         return build(context, value.shape, lambda *at: numbers.cast(context, item(context, value, at), type))
     if isinstance(value, range | Range):
         return as_array(context, context.call(np.arange, value.start, value.stop, value.step), type)
-    if isinstance(value, Container) and (isinstance(value.items, Rows) or value.kind is np.flatiter):
+    if isinstance(value, Container) and (
+        isinstance(value.items, Rows)
+        or (value.kind is not list and (value.kind, "__array__") in registry.METHODS)
+    ):
         made: Array = context.call(registry.METHODS[value.kind, "__array__"], value, type and type.dtype)
         context.untyped.update([made.root.content] if value.kind is list and not type else [])
         return made

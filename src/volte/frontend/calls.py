@@ -13,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from volte import faults
 from volte.errors import CompileError
 from volte.frontend import (
+    budget,
     control,
     expressions,
     foreign,
+    matching,
     operators,
     outlining,
     registry,
@@ -42,7 +45,9 @@ from volte.frontend.values import (
 )
 from volte.signature import Source
 
-DEEPEST_CALL = 120
+WRITE_IT_OUT = (
+    "call it outside the compiled function and pass the result in, or write it out in Python and NumPy"
+)
 
 
 def call(context: Context, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
@@ -55,10 +60,16 @@ def call(context: Context, function: Value, /, *arguments: Value, **keywords: Va
     if isinstance(function, Method):
         return call(context, function.function, function.receiver, *arguments, **keywords)
     if isinstance(function, types.MethodType):
+        if (path := registry.method_path(function)) is not None:
+            if path not in registry.BY_NAME:
+                raise CompileError(f"`{path}` is not supported", WRITE_IT_OUT)
+            return call(context, registry.BY_NAME[path][1], *arguments, **keywords)
         receiver = context.capture(Source(function, "__self__"))
         return call(context, function.__func__, receiver, *arguments, **keywords)
     if hasattr(type(function), "_evaluate"):
-        return function._evaluate(context, arguments, keywords)
+        transformed = function._evaluate(context, arguments, keywords)
+        budget.require_little_work(context.program.start)
+        return transformed
     if isinstance(function, foreign.FUNCTION):
         return foreign.call(context, function, arguments, keywords)
     if isinstance(function, functools.partial):
@@ -103,6 +114,10 @@ def _call_known(
     context: Context, function: Any, arguments: Sequence[Value], keywords: dict[str, Value]
 ) -> Value:
     receiver = getattr(function, "__self__", None)
+    if isinstance(receiver, str) and function.__name__ in ("format", "format_map"):
+        # Their fields can read attributes, which may change even where the arguments are constants.
+        unbound = registry.METHODS.get((str, function.__name__), getattr(str, function.__name__))
+        return call(context, unbound, receiver, *arguments, **keywords)
     is_pure = function in registry.PURE or isinstance(receiver, str | int | float | np.dtype)
     if is_pure and is_constant((*arguments, *keywords.values())):
         return _adopted(context.compute(function, *arguments, **keywords))
@@ -117,7 +132,14 @@ def _call_known(
     if isinstance(function, types.FunctionType) and not _is_foreign(function):
         if not source.is_library(function.__code__.co_filename):
             context.capture(Source(function, "__code__"))
-        return _run(context, source.definition_of(function), function, None, arguments, keywords)
+        return _run(
+            context,
+            matching.without_matches(source.definition_of(function)),
+            function,
+            None,
+            arguments,
+            keywords,
+        )
     if isinstance(function, type) and not _is_foreign(function):
         return _construct(context, function, arguments, keywords)
     if _name(function).startswith(("numpy.random.RandomState", "numpy.random.mtrand", "numpy.random.seed")):
@@ -126,10 +148,9 @@ def _call_known(
             "make `rng = np.random.default_rng(seed)` and use its methods, such as `rng.random` and `rng.normal`",
         )
     similar = registry.nearest(getattr(function, "__name__", ""))
-    remedy = "call it outside the compiled function and pass the result in"
     raise CompileError(
         f"`{_name(function)}` is not supported",
-        remedy + (f"; the nearest supported name is `{similar}`" if similar else ""),
+        WRITE_IT_OUT + (f"; the nearest supported name is `{similar}`" if similar else ""),
     )
 
 
@@ -205,11 +226,8 @@ def _inline(
         raise CompileError(
             f"`{frame.name}` is a generator, which cannot be compiled", "fill an array, or return a list"
         )
-    if context.depth >= DEEPEST_CALL:
-        raise CompileError(
-            f"calls are nested more than {DEEPEST_CALL} deep",
-            "use a loop",
-        )
+    budget.require_shallow_calls(context.depth + 1)
+    budget.require_little_work(context.program.start)
     for name, value in _bind(frame, definition, closure, arguments, keywords).items():
         frame.cells[name].content = value
     context.depth += 1
@@ -226,6 +244,9 @@ def _inline(
         )
     except CompileError as error:
         error._locate(context.builder.location)
+        raise
+    except Exception as error:
+        faults.locate(error, context.builder.location)
         raise
     finally:
         context.depth -= 1
@@ -300,6 +321,8 @@ def _construct(context: Context, kind: Any, arguments: Sequence[Value], keywords
     """An instance of one of the user's classes."""
     if issubclass(kind, tuple) and hasattr(kind, "_fields") and "_fields" in vars(kind):
         return context.compute(kind, *arguments, **keywords)
+    if kind is types.SimpleNamespace and not arguments:
+        return Container(kind, keywords)
     if kind.__new__ is not object.__new__:
         raise CompileError(
             f"compiled code cannot make a {kind.__name__}", "use a dataclass, a named tuple or a plain class"

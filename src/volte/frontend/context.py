@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError, Failure, GuardFailed, Location
+from volte.frontend import budget
 from volte.frontend.values import (
     Alias,
     Array,
@@ -27,7 +28,9 @@ from volte.frontend.values import (
     NeedsUnrolling,
     Number,
     Poison,
+    Pool,
     Root,
+    Shared,
     Stale,
     Text,
     Value,
@@ -65,6 +68,8 @@ class Raised(Exception):
 class Options:
     exact: bool = False
     boundscheck: bool = True
+    device: str = "cpu"
+    """That of the outermost function."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +156,8 @@ class Context:
         """What the innermost loop, and those within it, found out in earlier attempts."""
         self.lagging: dict[Root, None] = {}
         """Every root that has lagged."""
+        self.last_used: dict[Root, int] = {}
+        """When each root was last read or written."""
         self.swaps: dict[Root, Swap] = {}
         """By each of their roots."""
         self.untyped: set[Var] = set()
@@ -164,6 +171,17 @@ class Context:
         self._examples: dict[Var, int] = {}
         self._sizes: set[Var] = set()
         self._entry_times = itertools.count(-(2**40))
+
+    @contextmanager
+    def unrolling(self, count: int) -> Iterator[None]:
+        """Around code that is about to be evaluated so many times."""
+        outer = self.unrolled
+        budget.require_few_copies(outer * count)
+        self.unrolled = outer * max(count, 1)
+        try:
+            yield
+        finally:
+            self.unrolled = outer
 
     # Cells
 
@@ -197,11 +215,12 @@ class Context:
     def stored(self, root: Root) -> Var:
         """A root's IR value, which may lag. Every enclosing loop carries it from now on, since a write may follow."""
         usable(root.content)
+        self.last_used[root] = now()
         for path in self.paths if root.writable else ():
             if self.outside_parallel and root.born < self.outside_parallel[1] < path.start:
                 break
             if path.repeats and root.born < path.start and root not in path.carried:
-                path.carried[root] = (root.content, fresh(root.content.type))
+                path.carried[root] = (root.content, fresh(root.content.type, [0] * isinstance(root, Pool)))
                 root.content = path.carried[root][1]
         return as_var(root.content)
 
@@ -275,9 +294,13 @@ class Context:
         A newer root takes the write over at once; usually nothing reads it again, and that is dead code. An older
         one *lags* until it is read, so buffers that are swapped in a loop reach the caller's arrays only once.
         """
+        if isinstance(memory, Shared):
+            memory.content = content
+            return
         aliases = self.aliases(memory)
         kind = memory.kind.__name__ if isinstance(memory, Container) else "array"
         for reason in (reason for other in (memory, *aliases) for reason in other.seal.content):
+            self.want_shared(memory, *aliases)
             raise NeedsUnrolling(
                 f"this {kind} cannot be changed: {reason}",
                 "change a copy and return that, or keep the numbers in one array",
@@ -293,7 +316,13 @@ class Context:
             elif isinstance(other, Root) and not other.writable:
                 raise CompileError("this may write to a read-only array", "write to a `.copy()`")
             else:
+                if isinstance(other, Container):
+                    self.want_shared(memory, other)
                 self.set(other, _stale(kind, self.builder.location))
+
+    def want_shared(self, *things: Any) -> None:
+        """If this evaluation is refused, the next should make these in one heap. They are memory, or its forms."""
+        self.program.sharing.want(site for thing in things for site in thing.sites)
 
     def _pass_on(self, root: Root, other: Root, known: tuple[Alias, ...]) -> None:
         builder = self.builder
@@ -344,7 +373,7 @@ class Context:
         """Run a pure function on known values now. What it raises is raised when the program gets here."""
         try:
             return function(*arguments, **keywords)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
             # NumPy's private error classes cannot be made from a message, but their public bases can.
             self.fail(next(kind for kind in type(error).__mro__ if "._" not in kind.__module__), str(error))
 
@@ -450,6 +479,8 @@ class Context:
         """The value as a Python object, for a role in which it decides types."""
         if isinstance(value, tuple):
             return tuple(self.static(item, role) for item in value)
+        if isinstance(value, Container) and issubclass(value.kind, str | bytes | tuple):
+            raise _unknown(role)
         if not isinstance(value, Number | Complex | Either | Text):
             return value
         if isinstance(value, Either | Text):

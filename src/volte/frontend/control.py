@@ -27,6 +27,7 @@ from volte.frontend.forms import (
 )
 from volte.frontend.merging import Extraction, Link
 from volte.frontend.values import (
+    HEAP,
     UNBOUND,
     Array,
     Cell,
@@ -143,18 +144,11 @@ def _merge(
     }
     cells = [cell for cell in changed if cell not in dead and cell not in stale]
 
-    sides = []
-    for path in paths:
-        with context.following(path):
-            for cell in cells if context.unites else ():
-                context.set(cell, context.narrowed(cell.content))
-            sides.append([outside(content_form(cell), start) for cell in cells])
-    forms = [join(first, second, context) for first, second in zip(*sides, strict=True)]
-    extractions, marking = [Extraction(context, start) for _ in paths], _Marking()
-    for path, extraction in zip(paths, extractions, strict=True):
-        with context.following(path):
-            for cell, form in zip(cells, forms, strict=True):
-                extraction.add(form, cell.content)
+    forms, extractions = _extract_both(context, paths, start, cells)
+    if bases := _cells_for_bases(context, paths, extractions):
+        cells = [*bases, *cells]
+        forms, extractions = _extract_both(context, paths, start, cells)
+    marking = _Marking()
     links = merging.join_links({}, *extractions)
     for path, extraction in zip(paths, extractions, strict=True):
         with context.following(path):
@@ -177,6 +171,38 @@ def _merge(
     for cell, content in (*contents.items(), *stale.items(), *zip(cells, values, strict=True)):
         context.set(cell, content)
     marking.apply(context, made, keeps=False)
+
+
+def _extract_both(
+    context: Context, paths: tuple[Path, Path], start: int, cells: Sequence[Cell]
+) -> tuple[list[Form], list[Extraction]]:
+    sides = []
+    for path in paths:
+        with context.following(path):
+            for cell in cells if context.unites else ():
+                context.set(cell, context.narrowed(cell.content))
+            sides.append([outside(content_form(cell), start) for cell in cells])
+    forms = [join(first, second, context) for first, second in zip(*sides, strict=True)]
+    extractions = [Extraction(context, start) for _ in paths]
+    for path, extraction in zip(paths, extractions, strict=True):
+        with context.following(path):
+            for cell, form in zip(cells, forms, strict=True):
+                extraction.add(form, cell.content)
+    return forms, extractions
+
+
+def _cells_for_bases(
+    context: Context, paths: tuple[Path, Path], extractions: Sequence[Extraction]
+) -> list[Cell]:
+    """Each holds a hidden base on its path, and nothing on the other."""
+    cells = []
+    for path, extraction in zip(paths, extractions, strict=True):
+        with context.following(path):
+            bases = extraction.hidden_bases()
+        for base in bases:
+            cells.append(cell := Cell())
+            path.after[cell] = base
+    return cells
 
 
 def loop(
@@ -428,6 +454,11 @@ class _Loop:
         if joined == form and (cell in self.forms or not any(merging.parameters(form))):
             return
         for kind, is_avoided in ((RowsForm, not self.grows), (UnionForm, self.strict)):
-            if is_avoided and holds(joined, kind) and not holds(form, kind):
+            if (
+                is_avoided
+                and getattr(cell, "site", None) is not HEAP
+                and holds(joined, kind)
+                and not holds(form, kind)
+            ):
                 raise NeedsUnrolling("less would be known about this value than if the loop were written out")
         self.forms[cell] = usable(joined) if self.strict else joined

@@ -32,9 +32,11 @@ from volte.frontend.values import (
     Cell,
     Container,
     Memory,
+    Pool,
     Primitive,
     Root,
     Rows,
+    Shared,
     Value,
     Window,
     from_parts,
@@ -152,6 +154,8 @@ class Packer(_Side):
             return Unpacker.operand, self._operand(value)
         if isinstance(value, Array):
             return self._array(value)
+        if isinstance(value, Shared):
+            return Unpacker.shared, value.kind, value.group, self._form(value.handle)
         if isinstance(value, Cell):
             return self._cell(value)
         if isinstance(value, Rows):
@@ -241,13 +245,13 @@ class Packer(_Side):
             flags = cell.ordered, cell.dense, cell.writable, content in self.context.untyped
             return (
                 Unpacker.root,
-                self._contents(content, cell.shape),
+                self._contents(content, shape_of(content) if isinstance(cell, Pool) else cell.shape),
                 self._seal(cell),
                 self._form(cell.pair),
                 *flags,
             )
         if isinstance(cell, Container):
-            return Unpacker.container, cell.kind, self._seal(cell), self._form(cell.content)
+            return Unpacker.container, cell.kind, cell.site, self._seal(cell), self._form(cell.content)
         return Unpacker.variable, self._form(cell.content)
 
     def _seal(self, memory: Memory) -> frozenset[Any]:
@@ -341,6 +345,9 @@ class Unpacker(_Side):
         outer.cells, defaults = map(self._value, parts)
         return Closure(definition, outer, defaults)
 
+    def shared(self, kind: type, group: Any, handle: Form) -> Shared:
+        return Shared(self.context, kind, group, self._value(handle))
+
     def known(self, number: int) -> Cell:
         return self.cells[number]
 
@@ -349,9 +356,10 @@ class Unpacker(_Side):
         cell.content = self._value(content)
         return cell
 
-    def container(self, kind: type, seal: frozenset[Any], content: Form) -> Container:
+    def container(self, kind: type, site: Any, seal: frozenset[Any], content: Form) -> Container:
         container = Container(kind, ())
         self.cells += container, container.seal
+        container.site = site
         container.content, container.seal.content = self._value(content), seal
         return container
 

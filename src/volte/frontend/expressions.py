@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 
 from volte.errors import CompileError
-from volte.frontend import comprehensions, control, iteration, keyed, operators, texts, unions
+from volte.frontend import (
+    comprehensions,
+    control,
+    heaps,
+    iteration,
+    keyed,
+    operators,
+    registry,
+    texts,
+    unions,
+    wrapping,
+)
 from volte.frontend.frames import Closure, Frame
 from volte.frontend.source import Definition
 from volte.frontend.values import (
+    Array,
     Container,
     Either,
+    Memory,
+    NeedsUnrolling,
     Number,
     Super,
     Value,
+    is_constant,
     number,
     python_type,
     usable,
 )
 from volte.ir.types import Operand
+from volte.ir.values import now
+
+LONGEST_NESTED_CHAIN = 32
+"""Of `and` or `or`. Each operand is a branch within the one before; a longer chain is halved, to stay shallow."""
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -48,16 +68,30 @@ OPERATORS: dict[type, str] = {
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Value:
+    if type(node) in (ast.Name, ast.Constant):
+        return frame.load(node.id) if isinstance(node, ast.Name) else node.value  # type: ignore[attr-defined]
+    start = now()
+    value = _evaluate(frame, node)
+    # The library goes on working on the arrays that it makes, so those are placed by the user's expression.
+    memory = value.root if isinstance(value, Array) and not frame.is_library else value
+    if isinstance(memory, Memory) and memory.born >= start:
+        return heaps.placed(
+            frame.context, value, (node, frame.caller, frame.context.depth), isinstance(value, Array)
+        )
+    return value
+
+
+def _evaluate(frame: Frame, node: ast.expr) -> Value:
     context = frame.context
     match node:
-        case ast.Name():
-            return frame.load(node.id)
-        case ast.Constant():
-            return node.value
         case ast.Attribute():
             return operators.get_attribute(context, evaluate(frame, node.value), node.attr)
         case ast.Call():
             return usable(call(frame, node))
+        case ast.BinOp(op=ast.BitAnd() | ast.Mod()) if (
+            wrapping.may_outgrow(node.left) and not frame.is_library
+        ):
+            return _masked(frame, node)
         case ast.BinOp():
             operands = evaluate(frame, node.left), evaluate(frame, node.right)
             frame.locate(node)
@@ -98,9 +132,9 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Dict():
             return _dictionary(frame, node)
         case ast.Set():
-            return frame.context.call(set, spread(frame, node.elts))
+            return _set(frame, node)
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            return comprehensions.evaluate(frame, node, evaluate(frame, node.generators[0].iter))
+            return comprehensions.evaluate(frame, node, looped_over(frame, node.generators[0].iter))
         case ast.NamedExpr():
             value = evaluate(frame, node.value)
             frame.store(node.target.id, value)
@@ -109,6 +143,19 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
             return _text(frame, node)
     raise CompileError(
         f"`{ast.unparse(node)}` cannot be compiled", "use numbers, arrays, tuples, lists and dicts"
+    )
+
+
+def _masked(frame: Frame, node: ast.BinOp) -> Value:
+    def combine(inner: ast.BinOp, *operands: Value) -> Value:
+        fused = products(frame, inner.op, inner.left, inner.right)
+        return operators.operate(frame.context, OPERATORS[type(inner.op)], operands, fused)
+
+    *values, right = (evaluate(frame, leaf) for leaf in (*wrapping.leaves(node.left), node.right))
+    frame.locate(node)
+    result = wrapping.masked(frame.context, node, values, right)
+    return (
+        combine(node, wrapping.folded(node.left, iter(values), combine), right) if result is None else result
     )
 
 
@@ -132,6 +179,34 @@ def products(frame: Frame, operator: ast.operator, *operands: ast.expr) -> Seque
     return [isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow) for node in operands]
 
 
+def looped_over(frame: Frame, node: ast.expr) -> Value:
+    """What follows the `in` of a `for`."""
+    return _set(frame, node, is_looped_over=True) if isinstance(node, ast.Set) else evaluate(frame, node)
+
+
+def _set(frame: Frame, node: ast.Set, is_looped_over: bool = False) -> Value:
+    context = frame.context
+    plain = list(itertools.takewhile(lambda item: not isinstance(item, ast.Starred), node.elts))
+    items = spread(frame, plain)
+    members = context.call(
+        registry.METHODS[keyed.Members, "__display__"], items, _may_be_reordered(items, is_looped_over)
+    )
+    for item in node.elts[len(plain) :]:
+        name, operand = ("update", item.value) if isinstance(item, ast.Starred) else ("add", item)
+        context.call(registry.METHODS[keyed.Members, name], members, evaluate(frame, operand))
+    return members
+
+
+def _may_be_reordered(items: tuple[Value, ...], is_looped_over: bool) -> bool:
+    """CPython makes a frozenset of a display of constants that is long or is looped over, and may rebuild that.
+
+    Two members keep their order even so, unless they want the same one of the first table's eight slots.
+    """
+    if len(items) == 2 and is_looped_over and is_constant(items):
+        return (hash(items[0]) - hash(items[1])) % 8 == 0
+    return len(items) > 2 and is_constant(items)
+
+
 def spread(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
     values: list[Value] = []
     for node in nodes:
@@ -146,6 +221,13 @@ def call(frame: Frame, node: ast.Call) -> Value:
     function = evaluate(frame, node.func)
     if function is super and not node.args:
         return Super(frame.load("__class__"), frame.load(frame.function.__code__.co_varnames[0]))
+    if (
+        function is zip
+        and len(node.args) == 1
+        and isinstance(node.args[0], ast.Starred)
+        and not node.keywords
+    ):
+        return _unzipped(frame, evaluate(frame, node.args[0].value))
     arguments = spread(frame, node.args)
     keywords = {}
     for keyword in node.keywords:
@@ -156,6 +238,18 @@ def call(frame: Frame, node: ast.Call) -> Value:
             keywords[name] = item
     frame.locate(node)
     return frame.context.call(function, *arguments, **keywords)
+
+
+def _unzipped(frame: Frame, rows: Value) -> Value:
+    """`zip(*rows)`, whose tuples have a run-time length if the number of rows cannot be made known."""
+    context = frame.context
+    if keyed.makes_table(context):
+        return context.call(registry.METHODS[keyed.Items, "__unzipped__"], rows)
+    try:
+        return context.call(zip, *iteration.all_items(context, rows))
+    except NeedsUnrolling:
+        keyed.want_table(context)
+        raise
 
 
 def closure(frame: Frame, definition: Definition) -> Closure:
@@ -239,12 +333,13 @@ def _short_circuit(
     nodes: Sequence[ast.expr],
     value_of: Callable[[Frame, ast.expr], Value],
 ) -> Value:
-    first = value_of(frame, nodes[0])
     if len(nodes) == 1:
-        return first
+        return value_of(frame, nodes[0])
+    middle = 1 if len(nodes) <= LONGEST_NESTED_CHAIN else len(nodes) // 2
+    first = _short_circuit(frame, operator, nodes[:middle], value_of)
     is_and = isinstance(operator, ast.And)
     sides = [
-        lambda: _short_circuit(frame, operator, nodes[1:], value_of),
+        lambda: _short_circuit(frame, operator, nodes[middle:], value_of),
         lambda: _decided(first, not is_and),
     ]
     return usable(

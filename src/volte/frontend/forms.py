@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from volte.frontend import arrays
+from volte.frontend import arrays, keyed, records
 from volte.frontend.context import Context
 from volte.frontend.values import (
     AXES,
@@ -32,6 +33,7 @@ from volte.frontend.values import (
     Range,
     Root,
     Rows,
+    Shared,
     Text,
     Value,
     is_huge,
@@ -49,6 +51,7 @@ from volte.ir.values import Scalar
 from volte.signature import Fixed, entries
 
 MOST_OPTIONS = 8
+BEFORE_EVERYTHING = -(2**62)
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,12 @@ class ArrayForm:
     dense: bool
     writable: bool | None
     seal: frozenset[Any]
+    sites: frozenset[Any] = dataclasses.field(compare=False)
 
 
 @dataclass(frozen=True)
 class TreeForm:
-    """A tuple, or the content of a container."""
+    """A tuple, the content of a container, or the handle of a `Shared` one."""
 
     kind: type
     keys: tuple[Any, ...]
@@ -99,6 +103,7 @@ class ContainerForm:
     same: Container | None
     content: Form
     seal: frozenset[Any]
+    sites: frozenset[Any] = dataclasses.field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -130,9 +135,19 @@ def form_of(value: Value) -> Form:
         steps = steps_of(value)
         view = None if steps is None else ViewForm(value.root, value.imaginary, tuple(steps))
         layout = arrays.is_ordered(value), arrays.is_contiguous(value)
-        return ArrayForm(value.element, value.shape, view, *layout, value.writable, value.root.seal.content)
+        return ArrayForm(
+            value.element,
+            value.shape,
+            view,
+            *layout,
+            value.writable,
+            value.root.seal.content,
+            value.root.sites,
+        )
+    if isinstance(value, Shared):
+        return TreeForm(Shared, (value.kind, value.group), (form_of(value.handle),))
     if isinstance(value, Container):
-        return ContainerForm(value.kind, value, content_form(value), value.seal.content)
+        return ContainerForm(value.kind, value, content_form(value), value.seal.content, value.sites)
     if isinstance(value, Rows):
         return RowsForm(value.length, value.form)
     if isinstance(value, Either):
@@ -148,6 +163,8 @@ def form_of(value: Value) -> Form:
 
 def children_of(value: Value) -> Sequence[Value]:
     """Of a value that has a `TreeForm`."""
+    if isinstance(value, Shared):
+        return (value.handle,)
     if isinstance(value, slice | Range | range):
         return value.start, value.stop, value.step
     return (
@@ -161,9 +178,9 @@ def sort_of(form: Form) -> object:
     """Equal for forms that can be one option of a union."""
     match form:
         case NumberForm():
-            return form.type, form.weak
+            return NumberForm, form.type, form.weak
         case ArrayForm():
-            return form.element, len(form.shape)
+            return ArrayForm, form.element, len(form.shape)
         case TreeForm():
             return form.kind, form.keys
         case ContainerForm(content=TreeForm(keys=keys)) if form.kind is not list:
@@ -225,7 +242,7 @@ def outside(form: Form, start: int) -> Form:
             # A list may have held on to this form while the container changed.
             content = outside(content_form(same) if same else form.content, start)
             kept = same if same and same.born < start else None
-            return _container(form.kind, kept, content, same.seal.content if same else form.seal)
+            return _container(form.kind, kept, content, same.seal.content if same else form.seal, form.sites)
         case Fixed(value) if not is_static(value) and getattr(value, "born", start) >= start:
             return Poison(
                 f"this {python_type(value).__name__} was made in a branch or a loop, and cannot leave it",
@@ -248,8 +265,14 @@ def _rows(length: Index | None, item: Form) -> Form:
     return item if isinstance(item, Poison) else RowsForm(length, item)
 
 
-def _container(kind: type, same: Container | None, content: Form, seal: frozenset[Any]) -> Form:
-    return content if isinstance(content, Poison) and not same else ContainerForm(kind, same, content, seal)
+def _container(
+    kind: type, same: Container | None, content: Form, seal: frozenset[Any], sites: frozenset[Any]
+) -> Form:
+    return (
+        content
+        if isinstance(content, Poison) and not same
+        else ContainerForm(kind, same, content, seal, sites)
+    )
 
 
 def _common(first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, ...]:
@@ -299,7 +322,15 @@ def join(first: Form, second: Form, context: Context) -> Form:
             if first.same is not None and first.same is second.same:
                 return first
             content = join(first.content, second.content, context)
-            return _container(first.kind, None, content, first.seal | second.seal)
+            return _container(first.kind, None, content, first.seal | second.seal, first.sites | second.sites)
+    if _are_strings(first, second, context):
+        made = (
+            form_of(records.as_string(context, side.value)) if isinstance(side, Fixed) else side
+            for side in (first, second)
+        )
+        return join_all([outside(side, BEFORE_EVERYTHING) for side in made], context)
+    if (sites := _sites_to_join(first, second)) is not None:
+        context.program.sharing.want(sites)
     if context.unites and not any(
         isinstance(side, TreeForm) and side.kind is dict for side in (first, second)
     ):
@@ -311,12 +342,38 @@ def join(first: Form, second: Form, context: Context) -> Form:
     )
 
 
+def _are_strings(first: Form, second: Form, context: Context) -> bool:
+    """Constants join as run-time strings only in programs that have such. Elsewhere they are names of options."""
+    return context.program.has_strings and all(
+        type(side.value) is str if isinstance(side, Fixed) else getattr(side, "kind", None) is keyed.String
+        for side in (first, second)
+    )
+
+
+def _sites_to_join(*forms: Form) -> list[Any] | None:
+    """If these are containers of one kind, and one is in a heap: the sites that made them."""
+    kinds, sites = set(), []
+    for form in forms:
+        if isinstance(form, TreeForm) and form.kind is Shared:
+            kinds.add(form.keys[0])
+            sites.append(form.keys[1])
+        elif isinstance(form, ContainerForm):
+            kinds.add(form.kind)
+            sites += form.sites
+        else:
+            return None
+    return sites if len(kinds) == 1 else None
+
+
 def join_all(forms: Sequence[Form], context: Context) -> Form:
     return functools.reduce(lambda first, second: join(first, second, context), forms)
 
 
 def _unite(first: Form, second: Form, context: Context) -> Form:
     sorts: dict[object, list[Form]] = {}
+    for pair in itertools.product(*(getattr(side, "options", (side,)) for side in (first, second))):
+        if any(isinstance(side, TreeForm) for side in pair):
+            context.program.sharing.want(_sites_to_join(*pair) or ())
     for side in (first, second):
         for option in side.options if isinstance(side, UnionForm) else (side,):
             sorts.setdefault(sort_of(option), []).append(option)
@@ -340,7 +397,9 @@ def _join_arrays(first: ArrayForm, second: ArrayForm, context: Context) -> Array
         view = None
     writable = first.writable if first.writable == second.writable else None
     layout = first.ordered and second.ordered, first.dense and second.dense
-    return ArrayForm(first.element, shape, view, *layout, writable, first.seal | second.seal)
+    return ArrayForm(
+        first.element, shape, view, *layout, writable, first.seal | second.seal, first.sites | second.sites
+    )
 
 
 def _allocatable(form: Form, context: Context) -> Form:
@@ -380,6 +439,8 @@ def _description(form: Form) -> str:
             return "a number"
         case ArrayForm():
             return f"a {len(form.shape)}-dimensional array of {form.element.dtype}"
+        case TreeForm() if form.kind is Shared:
+            return f"a {form.keys[0].__name__}"
         case TreeForm():
             return f"a collection of {len(form.children)}"
         case RowsForm():

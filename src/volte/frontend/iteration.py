@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from volte.errors import CompileError
-from volte.frontend import arrays, lists, merging, numbers, operators, registry
+from volte.frontend import arrays, heaps, lists, merging, numbers, operators, records, registry
 from volte.frontend.context import Context, Raised
 from volte.frontend.values import (
     Array,
@@ -17,6 +17,8 @@ from volte.frontend.values import (
     NeedsUnrolling,
     Range,
     Rows,
+    Shared,
+    Text,
     Value,
     identity,
     is_number,
@@ -32,6 +34,7 @@ MOST_UNROLLED = 1024
 """Copies of one statement that loops may be written out to, when they cannot stay loops."""
 MOST_LISTED = 64
 """The same, when that only keeps the length of a list known."""
+SHORT_STRING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,8 @@ def iterate(context: Context, value: Value) -> Iteration:
         return Iteration(value.count, value.item, value.uniform)
     if function := operators.special_method(context, value, "__iter__"):
         return iterate(context, context.call(function))
+    if isinstance(value, Text):
+        return iterate(context, context.call(registry.METHODS[Text, "__iter__"], value))
     if isinstance(value, range | Range):
         items = _range(
             context, *(numbers.to_index(context, part) for part in (value.start, value.stop, value.step))
@@ -79,6 +84,13 @@ def iterate(context: Context, value: Value) -> Iteration:
         return Iteration(value.shape[0], lambda index: _row(context, value, index))
     if isinstance(value, Container) and value.kind is dict:
         value = tuple(value.items)
+    if isinstance(value, str) and records.may_make_strings(context):
+        text = value
+        return Iteration(
+            Index(len(text)),
+            lambda index: operators.get_item(context, text, number(index, True)),
+            len(text) > SHORT_STRING,
+        )
     if isinstance(value, str | bytes | frozenset | enum.EnumType):
         value = tuple(value)
     if (content := lists.content_of(value)) is not None:
@@ -117,9 +129,13 @@ def _row(context: Context, array: Array, index: Index) -> Value:
 def _sequence(context: Context, sequence: Value, length: Index, uniform: bool) -> Iteration:
     def item(index: Index) -> Value:
         content = lists.content_of(sequence) or ()
-        if lists.length(content) != length:
+        if isinstance(sequence, Shared):
+            # Whether the body resizes this very list is known only at run time.
+            is_same = context.builder.apply("equal", lists.length(content), length)
+            context.check(is_same, RuntimeError, "a list in a list changed length while it was looped over")
+        elif lists.length(content) != length:
             raise CompileError("this list changes length while it is looped over", "loop over a copy")
-        return lists.item(context, content, index)
+        return heaps.item(context, sequence, index)
 
     return Iteration(length, item, uniform)
 
@@ -153,11 +169,8 @@ def all_items(context: Context, value: Value) -> tuple[Value, ...]:
 
 
 def _written_out(context: Context, iteration: Iteration, count: int) -> tuple[Value, ...]:
-    outer, context.unrolled = context.unrolled, context.unrolled * max(count, 1)
-    try:
+    with context.unrolling(count):
         return tuple(iteration.item(Index(index)) for index in range(count))
-    finally:
-        context.unrolled = outer
 
 
 def collect(context: Context, value: Value) -> lists.Content:

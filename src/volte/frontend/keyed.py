@@ -19,6 +19,9 @@ UNKNOWN: Any = object()
 IN_ANY_ORDER = "__unordered__"
 """The method of a set that gives its members to code that cannot tell their order."""
 
+EXTENT = "__extent__"
+"""The method of a table that gives what must not change during a loop over it."""
+
 
 class Table(dict[Any, Any]):
     """The kind of a dict that is a hash table."""
@@ -28,24 +31,49 @@ class DefaultTable(collections.defaultdict[Any, Any]):
     """The kind of a `defaultdict` that compiled code has made."""
 
 
+class Tally(collections.Counter[Any]):
+    """The kind of a `Counter`."""
+
+
+class Queue(collections.deque[Any]):
+    """The kind of a `deque`."""
+
+
+class Items(tuple[Any, ...]):
+    """The kind of a tuple of run-time length. Like a table, it is made only where nothing else compiles."""
+
+
+class String(str):
+    """The kind of a string whose characters are chosen at run time."""
+
+
 class Members(set[Any]):
     """The kind of a set that compiled code has made."""
 
 
 class View:
-    """The kind of a table's keys, values or items."""
+    """The kind of a dict's keys, values or items."""
 
 
 class Bytes(bytes):
     """The kind of bytes that are made at run time. Like a table, they are a record with methods of its own."""
 
 
-DICTS = (Table, DefaultTable)
+class ByteArray(bytearray):
+    """The kind of a `bytearray` that compiled code has made."""
+
+
+DICTS = (Table, DefaultTable, Tally)
 STANDS_FOR: dict[type, type] = {
     Table: dict,
     DefaultTable: collections.defaultdict,
+    Tally: collections.Counter,
+    Queue: collections.deque,
+    String: str,
+    Items: tuple,
     Members: set,
     Bytes: bytes,
+    ByteArray: bytearray,
     View: collections.abc.MappingView,
 }
 
@@ -61,7 +89,9 @@ def makes_table(context: Context) -> bool:
 
 
 def new_dict(context: Context, pairs: list[tuple[Value, ...]]) -> Value:
-    if makes_table(context) and not any(isinstance(key, str) for key, _ in pairs):
+    if makes_table(context) and (
+        context.program.has_strings or not any(isinstance(key, str) for key, _ in pairs)
+    ):
         return context.call(Table, tuple(pairs))
     mapping = Container(dict, {})
     mapping.site = _site(context)
@@ -79,7 +109,7 @@ def known_key(context: Context, mapping: Container, key: Value, only_reads: bool
     try:
         return context.static(key, "a key")
     except NeedsUnrolling:
-        if is_number(key) or isinstance(key, tuple):
+        if is_number(key) or isinstance(key, tuple) or getattr(key, "kind", None) in (String, Items):
             if only_reads and UNKNOWN in context.program.tables:
                 return UNKNOWN
             context.program.wanted_tables.add(UNKNOWN if only_reads else mapping.site)

@@ -9,9 +9,10 @@ from typing import Any
 
 from volte import recipes
 from volte.errors import CompileError
-from volte.frontend import keyed, merging, stores
+from volte.frontend import merging, records, stores
 from volte.frontend.context import Context
 from volte.frontend.forms import (
+    BEFORE_EVERYTHING,
     ArrayForm,
     ContainerForm,
     Form,
@@ -22,9 +23,7 @@ from volte.frontend.forms import (
     outside,
 )
 from volte.frontend.values import Rows, is_static, usable
-from volte.signature import Fixed, assemble
-
-BEFORE_EVERYTHING = -(2**62)
+from volte.signature import Fixed
 
 
 def for_the_caller(context: Context, rows: Rows) -> tuple[Rows, Callable[..., list[Any]]]:
@@ -56,7 +55,7 @@ def _column(form: Form, kind: type | None = None) -> recipes.Column:
             is_open = tuple(size is None for size in form.shape)
             return functools.partial(recipes.column_of_arrays, form.element.dtype, is_open)
         case TreeForm():
-            make = functools.partial(assemble, kind or form.kind, form.keys)
+            make = records.maker(kind or form.kind, form.keys)
             return functools.partial(recipes.column_of_trees, make, tuple(map(_column, form.children)))
         case RowsForm():
             nested = stores.variables(list(merging.parameters(form.item)))
@@ -66,7 +65,6 @@ def _column(form: Form, kind: type | None = None) -> recipes.Column:
         case UnionForm():
             return functools.partial(recipes.column_of_choices, tuple(map(_column, form.options)))
         case ContainerForm():
-            keyed.require_plain(form.kind)
             return _column(form.content, form.kind)
         case Fixed(value) if is_static(value):
             return functools.partial(recipes.constant_column, value)

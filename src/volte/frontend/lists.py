@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from volte.frontend import arrays, control, merging
+from volte.frontend import arrays, control, keyed, merging
 from volte.frontend.context import Context
 from volte.frontend.forms import form_of, join_all, outside
 from volte.frontend.values import (
     Container,
     NeedsUnrolling,
     Rows,
+    Shared,
     Value,
     from_parts,
     is_huge,
@@ -44,7 +45,9 @@ def length(content: Content) -> Index:
 
 
 def are_alike(items: Sequence[Value]) -> bool:
-    """Whether they are numbers of one type, or tuples that are alike in each place."""
+    """Whether they are numbers of one type, or tuples that are alike in each place, or containers of one heap."""
+    if all(isinstance(item, Shared) for item in items):
+        return len({(item.kind, item.group) for item in items}) == 1
     if (
         not all(is_number(item) or isinstance(item, tuple) for item in items)
         or len(set(map(python_type, items))) != 1
@@ -63,6 +66,10 @@ def item(context: Context, content: Content, index: Index) -> Value:
         return content[known]
     if are_alike(content):
         return _look_up(context, content, index)
+    if context.program.has_strings and all(
+        type(each) is str or getattr(each, "kind", None) is keyed.String for each in content
+    ):
+        return merging.row(context, taking(context, content, content[0]), index)
     if context.may_unroll or len(content) > MOST_CHOICES:
         raise NeedsUnrolling(
             "a position that is computed at run time must choose among items of one type", "use an array"
@@ -71,6 +78,9 @@ def item(context: Context, content: Content, index: Index) -> Value:
 
 
 def _look_up(context: Context, items: tuple[Value, ...], index: Index) -> Value:
+    if isinstance(first := items[0], Shared):
+        handle = _look_up(context, tuple(item.handle for item in items), index)
+        return Shared(context, first.kind, first.group, handle)
     if isinstance(items[0], tuple):
         columns = (_look_up(context, column, index) for column in zip(*items, strict=True))
         return assemble(type(items[0]), (), *columns)
@@ -97,7 +107,7 @@ def _choose(context: Context, items: tuple[Value, ...], index: Index) -> Value:
     )
 
 
-def _taking(context: Context, content: Content, value: Value) -> Rows:
+def taking(context: Context, content: Content, value: Value) -> Rows:
     """The content as rows whose form the value has too."""
     forms = [outside(content.form, now())] if isinstance(content, Rows) else list(map(form_of, content))
     return merging.as_rows(context, content, usable(join_all([*forms, form_of(value)], context)))
@@ -106,7 +116,7 @@ def _taking(context: Context, content: Content, value: Value) -> Rows:
 def appended(context: Context, content: Content, value: Value) -> Content:
     if isinstance(content, tuple):
         return (*content, value)
-    rows = merging.with_row(context, _taking(context, content, value), content.length, value, has_room=False)
+    rows = merging.with_row(context, taking(context, content, value), content.length, value, has_room=False)
     return dataclasses.replace(rows, length=content.length + 1)
 
 
@@ -117,7 +127,7 @@ def replaced(context: Context, content: Content, index: Index, value: Value) -> 
         return (*content[:known], value, *content[known + 1 :])
     if isinstance(content, tuple) and context.may_unroll and not are_alike([*content, value]):
         raise NeedsUnrolling("the items of this list would take one type", "use an array")
-    return merging.with_row(context, _taking(context, content, value), index, value, has_room=True)
+    return merging.with_row(context, taking(context, content, value), index, value, has_room=True)
 
 
 def shortened(content: Content) -> Content:

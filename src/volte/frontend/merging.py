@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from volte.frontend import arrays, numbers, stores
+from volte.frontend import arrays, numbers, records, stores
 from volte.frontend.context import Context, Path
 from volte.frontend.forms import (
     ArrayForm,
@@ -43,9 +43,12 @@ from volte.frontend.values import (
     Either,
     MaybeUnbound,
     Memory,
+    Poison,
+    Pool,
     Range,
     Root,
     Rows,
+    Shared,
     Text,
     Value,
     Window,
@@ -102,6 +105,8 @@ class Extraction:
         self.operands: list[Operand] = []
         self.sources: list[Array | Container | None] = []
         """What each new root or container is on this path."""
+        self.beside_pools: list[ArrayForm] = []
+        """The forms under which an array in a heap meets others."""
         self._aliases: list[dict[Memory, tuple[Alias, ...] | None]] = []
 
     def add(self, form: Form | None, value: Value) -> None:
@@ -115,6 +120,8 @@ class Extraction:
             case NumberForm(parts=None):
                 self.operands += parts_of(numbers.promote(context, 0 if absent else value, form.type))
             case ArrayForm(view=None):
+                if not absent and isinstance(value.root, Pool):
+                    self.beside_pools.append(form)
                 for position, type in enumerate(part_types(form.element)):
                     part = None if absent else value.parts[position]
                     self._add_source(part)
@@ -143,6 +150,7 @@ class Extraction:
                 rows = as_rows(context, () if absent else value, form.item)
                 self.operands += [*([] if form.length else [rows.length]), *rows.stores]
             case ContainerForm(same=None):
+                value = records.as_string(context, value) if isinstance(value, str) else value
                 self._add_source(None if absent else value)
                 self.add(form.content, value if absent else value.content)
 
@@ -170,6 +178,27 @@ class Extraction:
                 for overlap in _overlaps(source, other, self._aliases[position]):
                     self._add_link(links, Link(position, key), overlap)
         return links
+
+    def hidden_bases(self) -> list[Array]:
+        """The arrays of this path that two of its sources are views of, where neither is a view of the other.
+
+        Merged as well, they let results that overlap be views of one array.
+        """
+        bases: dict[Root, None] = {}
+        for link, ways in self.links().items():
+            if ways is None and isinstance(link.other, int):
+                first, second = (self._exactly_within(position) for position in (link.position, link.other))
+                common = min(first & second, key=lambda root: root.born, default=None)
+                if common and common.born >= self.start and not isinstance(common.content, Poison):
+                    bases[common.pair[0] if common.pair else common] = None
+        return [Array.of(*(root.pair or (root,))) for root in bases]
+
+    def _exactly_within(self, position: int) -> set[Root]:
+        source = self.sources[position]
+        if not isinstance(source, Array) or isinstance(source.root, Pool):
+            return set()
+        exact = (older for older, aliases in source.root.links.items() if aliases)
+        return {source.root, *(older for older in exact if isinstance(older, Root))}
 
     def _add_link(self, links: _Links, link: Link, overlap: _Overlap | None) -> None:
         if overlap is None:
@@ -343,13 +372,15 @@ def _rebuild(context: Context, form: Form, operands: Iterator[Operand], made: li
             )
             roots = [Root(content, shape, form.ordered) for content in contents]
             for root in roots:
-                root.dense, root.seal.content = form.dense, form.seal
+                root.dense, root.seal.content, root.sites = form.dense, form.seal, form.sites
             made += roots
             return dataclasses.replace(Array.of(*roots), writable=form.writable)
         case ArrayForm(view=ViewForm() as view):
             return _view(context, form, view, operands)
         case TreeForm():
             children = tuple(_rebuild(context, child, operands, made) for child in form.children)
+            if form.kind is Shared:
+                return Shared(context, form.keys[0], form.keys[1], children[0])
             if form.kind is Text:
                 return Text(form.keys[0], children)
             if form.kind in (slice, Range):
@@ -364,6 +395,7 @@ def _rebuild(context: Context, form: Form, operands: Iterator[Operand], made: li
             return Rows(length, form.item, tuple(as_var(next(operands)) for _ in variables))
         case ContainerForm(same=None):
             made.append(container := Container(form.kind, ()))
+            container.sites = form.sites
             container.content, container.seal.content = (
                 _rebuild(context, form.content, operands, made),
                 form.seal,
@@ -404,7 +436,11 @@ def _stored(context: Context, form: Form, value: Value) -> list[Operand]:
     extraction = Extraction(context, now())
     extraction.add(form, value)
     for memory in map(_memory, filter(None, extraction.sources)):
-        context.set(memory.seal, memory.seal.content | {IN_A_LIST})
+        # The links of a merged value end with its path, but the list goes on holding what it may have been.
+        for held in (memory, *context.aliases(memory)):
+            context.set(held.seal, held.seal.content | {IN_A_LIST})
+            if isinstance(held, Pool):
+                context.want_shared(memory, *extraction.beside_pools)
     return extraction.operands
 
 

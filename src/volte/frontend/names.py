@@ -63,14 +63,20 @@ def _is_eager_call(node: ast.AST) -> bool:
     return getattr(node.func, "id", "") in ("sum", "min", "max", "any", "all", "list", "tuple")
 
 
-def resizes(loop: ast.For) -> bool:
-    """Whether the body calls a method that changes the length of the list that is looped over."""
+def resizes(loop: ast.For, any_list: bool) -> bool:
+    """Whether the body calls a method that changes the length of any list, or of the one looped over."""
     return any(
         isinstance(node, ast.Attribute)
         and node.attr in ("append", "extend", "insert", "pop", "remove")
-        and ast.dump(node.value) == ast.dump(loop.iter)
+        and (any_list or ast.dump(node.value) == ast.dump(loop.iter))
         for node in own_nodes(loop)
     )
+
+
+def only_appends(loop: ast.While) -> bool:
+    """Whether the body fills a list, and takes nothing out of one."""
+    methods = {node.attr for node in own_nodes(loop) if isinstance(node, ast.Attribute)}
+    return "append" in methods and not any("pop" in name for name in methods)
 
 
 def always_leaves(statements: Sequence[ast.stmt]) -> bool:
@@ -121,11 +127,12 @@ def _block(
     statements: Sequence[ast.stmt],
     live: frozenset[str],
     jump: frozenset[str],
-    found: dict[ast.AST, frozenset[str]],
+    found: dict[ast.AST, frozenset[str]] | None,
 ) -> frozenset[str]:
     """The names live before the statements, given those live after them and after a `break` or `continue`."""
     for statement in reversed(statements):
-        found[statement] = live | jump
+        if found is not None:
+            found[statement] = live | jump
         match statement:
             case ast.If():
                 sides = _block(statement.body, live, jump, found) | _block(
@@ -134,14 +141,15 @@ def _block(
                 live = sides | _read(statement.test)
             case ast.For() | ast.While():
                 head = live | _block(statement.orelse, live, jump, found)
+                # What an iteration needs from the one before does not depend on what follows the loop.
+                needed = _block(statement.body, frozenset(), frozenset(), None)
                 if isinstance(statement, ast.While):
-                    head |= _read(statement.test) | _block(statement.body, head, head, {})
+                    head |= _read(statement.test) | needed
                 else:
-                    head |= _read(statement.target) | (
-                        _block(statement.body, head, head, {}) - set(assigned(statement.target))
-                    )
-                found[statement.target if isinstance(statement, ast.For) else statement.test] = head
-                _block(statement.body, head, head, found)
+                    head |= _read(statement.target) | (needed - set(assigned(statement.target)))
+                if found is not None:
+                    found[statement.target if isinstance(statement, ast.For) else statement.test] = head
+                    _block(statement.body, head, head, found)
                 live = head | _read(statement.iter) if isinstance(statement, ast.For) else head
             case ast.With():
                 live = _block(statement.body, live, jump, found).union(*map(_read, statement.items))

@@ -14,7 +14,21 @@ from typing import Any, NoReturn
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import arrays, indexing, keyed, lists, numbers, registry, reshaping, texts, ufuncs, unions
+from volte.frontend import (
+    arrays,
+    budget,
+    heaps,
+    indexing,
+    keyed,
+    lists,
+    numbers,
+    records,
+    registry,
+    reshaping,
+    texts,
+    ufuncs,
+    unions,
+)
 from volte.frontend.context import Context
 from volte.frontend.unions import distributing
 from volte.frontend.values import (
@@ -30,6 +44,7 @@ from volte.frontend.values import (
     Range,
     Root,
     Rows,
+    Shared,
     Super,
     Text,
     Value,
@@ -82,7 +97,17 @@ UFUNCS: dict[str, Any] = {
 LONGEST_REPEATED_LIST = 64
 """A longer `[x] * n` keeps its items in rows."""
 
-FIXED_PACKAGES = ("numpy", "scipy", "math", "cmath", "operator", "functools", "builtins", "volte")
+FIXED_PACKAGES = (
+    "numpy",
+    "scipy",
+    "math",
+    "cmath",
+    "operator",
+    "functools",
+    "itertools",
+    "builtins",
+    "volte",
+)
 """Their attributes are taken never to change."""
 
 
@@ -171,6 +196,11 @@ def _operate_on_objects(context: Context, name: str, left: Value, right: Value) 
         return texts.with_percent(context, left, right)
     if name == "add" and python_type(left) is python_type(right) is str:
         return texts.join([left, right])
+    if name == "mul" and {type(left), type(right)} == {str, Number}:
+        text, times = (left, right) if isinstance(left, str) else (right, left)
+        return operate(context, name, (records.as_string(context, text), times))
+    if name == "or" and python_type(left) is python_type(right) is dict:
+        return keyed.new_dict(context, [*left.items.items(), *right.items.items()])
     if (left is None or right is None) and name not in ("eq", "ne"):
         context.reject(right if left is None else left, f"the operator `{name}` is not defined for None")
     if is_sequence(left) and is_sequence(right) and isinstance(left, tuple) != isinstance(right, tuple):
@@ -185,10 +215,13 @@ def _operate_on_objects(context: Context, name: str, left: Value, right: Value) 
         return items if isinstance(left, tuple) else Container(list, items)
 
     if name == "add" and first is not None and second is not None:
+        budget.require_few_items(len(first) + len(second))
         return like(first + second)
     is_short = isinstance(left, tuple) or (isinstance(right, int) and right <= LONGEST_REPEATED_LIST)
     if name == "mul" and first is not None and is_number(right) and is_short:
-        return like(context.compute(operator.mul, first, context.static(right, "the number of repeats")))
+        repeats = context.compute(operator.index, context.static(right, "the number of repeats"))
+        budget.require_few_items(len(first) * repeats)
+        return like(tuple(first) * repeats)
     function = registry.METHODS.get((list, f"__{name}__"))
     if function and is_sequence(left) and (is_number(right) if name == "mul" else is_sequence(right)):
         return context.call(function, left, right)
@@ -215,6 +248,9 @@ def operate_in_place(
         return context.call(function, value)
     if python_type(target) is list and name == "add":
         context.call(registry.METHODS[list, "extend"], target, value)
+        return target
+    if python_type(target) is dict and name == "or":
+        context.call(registry.METHODS[dict, "update"], target, value)
         return target
     if python_type(target) is list and name == "mul":
         context.replace_contents(target, operate(context, name, (target, value)).items)
@@ -262,6 +298,8 @@ def _identical(context: Context, left: Value, right: Value) -> Value:
         return True
     if python_type(left) is not python_type(right):
         return False
+    if isinstance(left, Shared) and isinstance(right, Shared):
+        return left.group == right.group and operate(context, "eq", (left.handle, right.handle))
     if python_type(left) in (bool, np.bool):
         return context.call(bool, operate(context, "eq", (left, right)))
     if isinstance(left, Array) and any(
@@ -272,6 +310,8 @@ def _identical(context: Context, left: Value, right: Value) -> Value:
         isinstance(value, Array | Number | Complex | tuple) or _may_be_shared(value)
         for value in (left, right)
     ):
+        if isinstance(left, Container):
+            context.want_shared(left, right)
         raise CompileError(
             "whether these two are the same object is not known when compiling", "compare them with `==`"
         )
@@ -295,6 +335,8 @@ def contains(context: Context, collection: Value, item: Value) -> Value:
         if (key := keyed.known_key(context, collection, item, only_reads=True)) is keyed.UNKNOWN:
             return context.call(registry.METHODS[dict, "__contains__"], collection, item)
         return key in collection.lookup
+    if isinstance(collection, str):
+        return contains(context, records.as_string(context, collection), item)
     if isinstance(collection, Array):
         return context.call(bool, context.call(np.any, operate(context, "eq", (collection, item))))
     if function := special_method(context, collection, "__contains__"):
@@ -316,7 +358,7 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         return context.call(function, key)
     if (content := lists.content_of(value)) is not None:
         if not isinstance(key, slice):
-            return lists.item(context, content, _position(context, content, key))
+            return heaps.item(context, value, _position(context, content, key))
         if isinstance(value, Container) and (isinstance(content, Rows) or not is_static(key)):
             return context.call(registry.METHODS[list, "__getitem__"], value, key)
         found = context.compute(operator.getitem, content, _static_key(context, key))
@@ -327,6 +369,11 @@ def get_item(context: Context, value: Value, key: Value) -> Value:
         return context.compute(operator.getitem, value.lookup, known)
     if is_number(value) and not is_weak(value):
         return indexing.get_item(context, arrays.as_array(context, value), key)
+    if isinstance(value, str | bytes) and not is_static(key) and records.may_make_strings(context):
+        made = (
+            records.as_string(context, value) if isinstance(value, str) else records.as_bytes(context, value)
+        )
+        return get_item(context, made, key)
     if (function := registry.METHODS.get((python_type(value), "__getitem__"))) and not (
         isinstance(value, range) and is_static(key)
     ):
@@ -373,6 +420,8 @@ def set_item(context: Context, target: Value, key: Value, value: Value) -> None:
         context.replace_contents(target, {**target.items, keyed.known_key(context, target, key): value})
     elif python_type(target) is list and isinstance(key, slice):
         context.call(registry.METHODS[list, "__setitem__"], target, key, value)
+    elif python_type(target) is list and isinstance(target, Shared):
+        heaps.set_item(target, _position(context, target.items, key), value)
     elif python_type(target) is list:
         position = _position(context, target.items, key)
         context.replace_contents(target, lists.replaced(context, target.items, position, value))
@@ -421,9 +470,16 @@ def get_attribute(context: Context, value: Value, name: str) -> Value:
         or isinstance(value, types.ModuleType | slice)
         or callable(getattr(value, name, None))
     )
-    if (is_fixed(value) and not is_watched) or isinstance(value, enum.Enum) or hasattr(value, "_evaluate"):
+    is_given_by_enum = isinstance(value, enum.Enum) and not _is_added_to_enum(value, name)
+    if (is_fixed(value) and not is_watched) or is_given_by_enum or hasattr(value, "_evaluate"):
         return _present(getattr(value, name, MISSING), kind, name)
     return _object_attribute(context, value, kind, name)
+
+
+def _is_added_to_enum(member: enum.Enum, name: str) -> bool:
+    """Whether it is the user's own attribute or property, which may change as the name and the value cannot."""
+    is_property = isinstance(inspect.getattr_static(type(member), name, None), property)
+    return is_property or (name in vars(member) and name not in ("_name_", "_value_"))
 
 
 def _is_tuple_method(member: Any) -> bool:
@@ -450,8 +506,10 @@ def _object_attribute(context: Context, value: Value, kind: type, name: str) -> 
     if isinstance(member, property):
         return context.call(context.capture(Source(context.capture(Source(kind, name)), "fget")), value)
     if isinstance(value, Container | tuple):
-        if isinstance(member, functools.cached_property):
-            return _present(MISSING, kind, name)
+        if isinstance(member, functools.cached_property) and isinstance(value, Container):
+            computed = context.call(context.capture(Source(member, "func")), value)
+            context.replace_contents(value, {**value.items, name: computed})
+            return computed
         found = _present(context.capture(Source(kind, name)), kind, name)
         return Method(found, value) if isinstance(member, types.FunctionType) else found
     return _present(context.capture(Source(value, name)), kind, name)
@@ -486,7 +544,7 @@ def set_attribute(context: Context, target: Value, name: str, value: Value) -> N
             context.fail(TypeError, "array does not have imaginary part to set")
         arrays.assign(context, target.parts[name == "imag"], value)
         return
-    if not isinstance(target, Container) or is_fixed(target.kind):
+    if not isinstance(target, Container) or is_fixed(target.kind) or target.kind in keyed.STANDS_FOR:
         raise CompileError(
             f"compiled code cannot set `{name}` on this {python_type(target).__name__}",
             "return the new value instead",

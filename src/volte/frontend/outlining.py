@@ -7,9 +7,11 @@ values decide when that ends, or if copies of a large helper would make up much 
 from __future__ import annotations
 
 import functools
+import math
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from volte.analysis.accesses import has_loops
 from volte.analysis.cost import size
@@ -18,7 +20,8 @@ from volte.frontend import forms, merging, subroutines
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure
 from volte.frontend.lists import are_alike
-from volte.frontend.values import Array, Container, Method, NeedsUnrolling, Value, is_static
+from volte.frontend.sharing import Sharing
+from volte.frontend.values import Array, Container, Method, NeedsUnrolling, Shared, Value, is_static
 from volte.ir.builder import Scope
 from volte.ir.nodes import Region
 from volte.ir.values import now
@@ -37,6 +40,10 @@ LEAST_COPIES = 3
 
 class Restart(Exception):
     """A helper has turned out to be worth a subroutine, so the copies of it that were made should go."""
+
+
+class OverBudget(Exception):
+    """Writing loops out has made too much code."""
 
 
 class _Bottomless(Exception):
@@ -62,6 +69,19 @@ class Program:
     tables: frozenset[Hashable] = frozenset()
     """The lines whose dicts are hash tables; see `keyed`."""
     wanted_tables: set[Hashable] = field(default_factory=set)
+    sharing: Sharing = field(default_factory=Sharing)
+    deadline: float = math.inf
+    """The time, as `now` counts it, at which the evaluation is given up."""
+    makes_strings: bool = True
+    """Whether a constant string may become one whose characters are chosen at run time."""
+    has_strings: bool = False
+    memos: dict[Hashable, Any] = field(default_factory=dict)
+    outermost: Any = None
+    """The context that is no subroutine's."""
+    heaps: dict[Hashable, Any] = field(default_factory=dict)
+    pools: dict[Any, Any] = field(default_factory=dict)
+    dict_sites: dict[Hashable, Any] = field(default_factory=dict)
+    """For each heap of dicts, a line that makes them."""
     variants: subroutines.Variants = field(default_factory=subroutines.Variants)
     specialised: set[Hashable] = field(default_factory=set)
     refused: dict[Hashable, CompileError] = field(default_factory=dict)
@@ -70,6 +90,8 @@ class Program:
     )
     """For each line that inlines a large helper: the scope, and the ops in each copy."""
     unrolled: dict[Hashable, int] = field(default_factory=dict)
+    start: int = field(default_factory=now)
+    """When the first of all the attempts began."""
 
 
 def call(
@@ -130,7 +152,7 @@ def _should_stay(context: Context, identity: Hashable, given: _Given) -> bool:
 
 def _structure(value: Value, seen: set[Container]) -> int:
     """How many nodes and axes there are in it. A recursion in which that falls ends while compiling."""
-    if isinstance(value, Container) and value not in seen:
+    if isinstance(value, Container) and not isinstance(value, Shared) and value not in seen:
         seen.add(value)
         value = value.content
     if isinstance(value, tuple | dict):

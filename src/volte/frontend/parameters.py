@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from volte.frontend.context import Context
+from volte.frontend.heaps import Heap, Memo
 from volte.frontend.values import (
     AXES,
     Array,
@@ -65,6 +66,8 @@ class Parameters:
         return pattern, self._value(pattern, value, var)
 
     def capture(self, source: Source) -> Value:
+        if isinstance(source.holder, Heap | Memo):
+            return source.read()
         key = (id(source.holder), source.name)
         if key not in self._captured:
             is_attribute = type(source.holder) not in (dict, types.CellType)

@@ -50,6 +50,19 @@ def recognise(function: Any) -> None:
             table[function] = implementation
 
 
+def method_path(method: types.MethodType) -> str | None:
+    """The dotted name of a method of one of SciPy's distributions, which are objects that act as modules."""
+    name = (
+        getattr(method.__self__, "name", None)
+        if type(method.__self__).__module__.startswith("scipy.")
+        else None
+    )
+    is_public = (
+        isinstance(name, str) and getattr(sys.modules.get("scipy.stats"), name, None) is method.__self__
+    )
+    return f"scipy.stats.{name}.{method.__name__}" if is_public else None
+
+
 def implements(*functions: Any) -> Callable[[Implementation], Implementation]:
     return _entering(FUNCTIONS, functions)
 

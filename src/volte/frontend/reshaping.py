@@ -10,7 +10,7 @@ from volte.errors import CompileError
 from volte.frontend import arrays
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure, Frame
-from volte.frontend.values import Array, Cell, Container, Either, MaybeUnbound, Method, Value
+from volte.frontend.values import Array, Cell, Container, Either, MaybeUnbound, Method, Pool, Shared, Value
 from volte.signature import assemble
 
 REMEDY = "write `a = a.reshape(...)`"
@@ -22,7 +22,11 @@ def set_shape(context: Context, array: Array, shape: Value) -> None:
         raise CompileError("this array may have to be copied to take this shape", REMEDY)
     related = (array.root, *context.aliases(array.root))
     is_callers = any(other is array for other in context.callers_arrays)
-    if array.root.seal.content or (is_callers and (len(context.paths) > 1 or context.stagings)):
+    if (
+        isinstance(array.root, Pool)
+        or array.root.seal.content
+        or (is_callers and (len(context.paths) > 1 or context.stagings))
+    ):
         raise CompileError("the shape of an array that others hold cannot be set here", REMEDY)
 
     def replace(other: Array) -> Array:
@@ -59,6 +63,8 @@ class _Replacement:
     def _in_value(self, value: Value) -> Value:
         if isinstance(value, Array):
             return self._replace(value)
+        if isinstance(value, Shared):
+            return value
         if isinstance(value, Container):
             self._in_cell(value)
         elif isinstance(value, Closure):

@@ -14,7 +14,7 @@ import numpy as np
 
 from volte import recipes
 from volte.errors import CompileError
-from volte.frontend import arrays, keyed, listed, registry
+from volte.frontend import arrays, heaps, listed, records
 from volte.frontend.context import Context
 from volte.frontend.parameters import Parameters
 from volte.frontend.values import (
@@ -23,6 +23,7 @@ from volte.frontend.values import (
     Complex,
     Container,
     Either,
+    Memory,
     Number,
     Range,
     Root,
@@ -61,6 +62,8 @@ class Results:
         self.operands: list[Operand] = []
         self.leaves: list[Leaf] = []
         self._recipes: dict[Array | Root, Recipe] = {}
+        self._details: dict[Operand, Recipe] = {}
+        result = heaps.copied_out(context, result)
         found = dict.fromkeys(_arrays(result))
         self._pairs = {part.root: array for array in found if array.imaginary for part in array.parts}
         """For the roots of complex results, one of those results."""
@@ -87,6 +90,12 @@ class Results:
         self.operands.append(operand)
         self.leaves.append(leaf)
         return Output(len(self.leaves) - 1)
+
+    def _detail(self, operand: Operand) -> Recipe:
+        """A flag or an integer that only says how to make a result. Many results may need the same one."""
+        if operand not in self._details:
+            self._details[operand] = self._recipe(number(operand, weak=True))
+        return self._details[operand]
 
     def _recipe(self, value: Value) -> Recipe:
         if isinstance(value, Number):
@@ -115,16 +124,12 @@ class Results:
             rows, decode = listed.for_the_caller(self._context, value.items)
             outputs = (self._new(arrays.wrap(store)) for store in rows.stores)
             return Call(decode, (self._recipe(number(rows.length, weak=True)), *outputs))
-        if python_type(value) is keyed.Table:
-            pairs = self._context.call(registry.METHODS[keyed.Table, "__reduce__"], value)
-            return Call(dict, (self._recipe(pairs),))
-        keyed.require_plain(python_type(value))
         is_opaque = python_type(value) is np.flatiter or is_generator(python_type(value))
         if isinstance(value, tuple | Container) and not is_opaque:
             keys, children = _entries(value)
             kind = python_type(value)
             return Call(
-                None if kind is tuple else functools.partial(assemble, kind, keys),
+                None if kind is tuple else records.maker(kind, keys),
                 tuple(map(self._recipe, children)),
             )
         raise CompileError(
@@ -132,7 +137,8 @@ class Results:
             "return numbers and arrays, or tuples, lists, dicts and dataclasses of them",
         )
 
-    def _array(self, array: Array) -> Recipe:
+    def _array(self, array: Array, ruled_out: frozenset[Memory] = frozenset()) -> Recipe:
+        """`ruled_out` are older roots that it is known not to be, where this recipe is used."""
         root, leaves = array.root, self._parameters.leaves
         numbers = (leaf for leaf, value in enumerate(leaves) if isinstance(value, Array))
         for leaf, value in zip(numbers, self._context.callers_arrays, strict=True):
@@ -153,16 +159,27 @@ class Results:
             recipe = (self._view(array, owner) if is_shared else None) or self._new(array)
         if root.content in self._context.untyped and array.whole:
             recipe = Call(recipes.untyped_if_empty, (recipe,))
-        for other, aliases in root.links.items():
-            is_seen = isinstance(other, Root) and (other.leaf is not None or other in self._views)
-            # A complex array is found among the older complex ones, by its real part.
-            is_seen = is_seen and (not array.imaginary or getattr(other, "pair", None) is not None)
-            for alias in aliases or () if is_seen else ():
-                condition = self._recipe(number(alias.condition, weak=True))
-                recipe = Call(
-                    recipes.either, (condition, self._recipe(self._older(array, other, alias.window)), recipe)
-                )
+        return self._unless_older(array, recipe, ruled_out)
+
+    def _unless_older(self, array: Array, recipe: Recipe, ruled_out: frozenset[Memory]) -> Recipe:
+        """A merged array is a view of the oldest root that it turns out to be, and otherwise its own recipe.
+
+        It has links to the links of its links too. Asking those again would double the work with each merge.
+        """
+        links = array.root.links
+        seen = [other for other in links if links[other] and other not in ruled_out and self._is_seen(other)]
+        # A complex array is found among the older complex ones, by its real part.
+        seen = [other for other in seen if not array.imaginary or getattr(other, "pair", None) is not None]
+        seen.sort(key=lambda other: other.born)
+        while seen:
+            other = seen.pop()
+            for alias in links[other] or ():
+                older = self._array(self._older(array, other, alias.window), ruled_out.union(seen))
+                recipe = Call(recipes.either, (self._detail(alias.condition), older, recipe))
         return recipe
+
+    def _is_seen(self, memory: Memory) -> bool:
+        return isinstance(memory, Root) and (memory.leaf is not None or memory in self._views)
 
     def _older(self, array: Array, root: Any, window: Window | None) -> Array:
         """What a merged array is, when its root is a window of this older one."""
@@ -223,9 +240,9 @@ class Results:
             return None
         offset = address.substitute(dict.fromkeys(axes, ZERO))
         offset -= ravel(owner.at([ZERO] * len(owner.shape)), owner.extents)
-        layout = (number(offset, weak=True), integers(array.shape), integers(list(filter(None, strides))))
+        layout = (Call(None, tuple(map(self._detail, filter(None, part)))) for part in (array.shape, strides))
         writable = Fixed(bool(array.writable and array.root.writable))
-        return Call(recipes.strided_view, (self._whole(owner), *map(self._recipe, layout), writable))
+        return Call(recipes.strided_view, (self._whole(owner), self._detail(offset), *layout, writable))
 
 
 def _entries(value: Value) -> tuple[tuple[Any, ...], Sequence[Value]]:

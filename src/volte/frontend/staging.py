@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.errors import CompileError
-from volte.frontend import arrays, iteration, keyed, numbers
+from volte.frontend import arrays, heaps, iteration, keyed, numbers
 from volte.frontend.context import Context, Path, Raised
 from volte.frontend.values import (
     Array,
@@ -106,6 +106,7 @@ def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Stati
             )
         return [], Static(value)
     keyed.require_plain(python_type(value))
+    value = heaps.copied_out(context, value)
     content = value.items if isinstance(value, Container) else value
     if isinstance(content, Rows):
         content = iteration.all_items(context, value)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import collections
+import contextlib
 import importlib
 import inspect
 import math
@@ -12,16 +14,39 @@ from typing import NoReturn
 import numpy as np
 
 from volte.errors import CompileError, Failure
-from volte.frontend import control, expressions, iteration, lists, names, operators, texts
-from volte.frontend.context import Context, Raised
+from volte.frontend import (
+    control,
+    expressions,
+    heaps,
+    iteration,
+    keyed,
+    lists,
+    names,
+    operators,
+    outlining,
+    registry,
+    texts,
+    unions,
+)
+from volte.frontend.context import Context, Path, Raised
 from volte.frontend.expressions import assign, condition, evaluate
 from volte.frontend.frames import Frame
 from volte.frontend.iteration import Iteration, Stream
-from volte.frontend.values import UNBOUND, Cell, Either, NeedsUnrolling, Number, Value, number, python_type
+from volte.frontend.values import (
+    UNBOUND,
+    Cell,
+    Either,
+    NeedsUnrolling,
+    Number,
+    Shared,
+    Value,
+    number,
+    python_type,
+)
 from volte.ir.index import Index
 from volte.ir.nodes import FOREVER, Loop, Schedule
 from volte.ir.types import Operand
-from volte.ir.values import FALSE
+from volte.ir.values import FALSE, now
 
 SHORT_LOOP = 8
 MOST_EAGERLY_UNROLLED = 32
@@ -29,7 +54,7 @@ MOST_EAGERLY_UNROLLED = 32
 REMEDIES: dict[type, str] = {
     ast.Try: "test for the condition with `if`, or catch the exception around the call",
     ast.With: "do that before or after the call, and pass the data as arrays",
-    ast.Match: "use `if` and `elif`",
+    ast.Match: "use no mapping patterns, and bind no names in alternatives",
     ast.ClassDef: "define the class outside the function",
 }
 
@@ -256,14 +281,32 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
 
 
 def _for(frame: Frame, node: ast.For) -> None:
-    source = evaluate(frame, node.iter)
-    if isinstance(source, Stream):
+    _loop_over(frame, node, expressions.looped_over(frame, node.iter))
+    _finish_loop(frame, node)
+
+
+def _loop_over(frame: Frame, node: ast.For, source: Value) -> None:
+    if isinstance(source, Either):
+        unions.each(frame.context, source, lambda option: _loop_over(frame, node, option))
+    elif isinstance(source, Stream):
         _follow_stream(frame, node, source)
-    elif python_type(source) is list and names.resizes(node):
+    elif python_type(source) is list and names.resizes(node, any_list=isinstance(source, Shared)):
         _follow_list(frame, node, source)
+    elif issubclass(python_type(source), dict | set | collections.deque | keyed.View):
+        context = frame.context
+        measure = registry.METHODS.get((python_type(source), keyed.EXTENT), len)
+        size = context.call(measure, source)
+        _count_through(frame, node, iteration.iterate(context, source))
+
+        def check_size() -> None:
+            is_same = operators.truth(
+                context, operators.operate(context, "eq", (size, context.call(measure, source)))
+            )
+            context.check(is_same, RuntimeError, "the container changed size during iteration")
+
+        _unless_set(frame, frame.leaving, check_size, frame.dead(node.target))
     else:
         _count_through(frame, node, iteration.iterate(frame.context, source))
-    _finish_loop(frame, node)
 
 
 def _count_through(frame: Frame, node: ast.For, items: Iteration, first: int = 0) -> None:
@@ -279,7 +322,9 @@ def _count_through(frame: Frame, node: ast.For, items: Iteration, first: int = 0
     copies = math.inf if expected is None else expected * context.unrolled
     can_unroll = copies <= (iteration.MOST_LISTED if count is None else iteration.MOST_UNROLLED)
     can_unroll &= not context.unites or copies <= iteration.MOST_LISTED
-    grows = not can_unroll or (copies > iteration.MOST_LISTED and not context.specialises)
+    # The library counts on its short lists, such as those of axes, having known lengths.
+    is_short = frame.is_library and count is not None and count <= SHORT_LOOP
+    grows = not can_unroll or (copies > iteration.MOST_LISTED and not context.specialises and not is_short)
     outer, context.may_unroll = context.may_unroll, context.may_unroll or not grows
     try:
         _keep_loop(frame, node, items, first, strict=True, grows=grows)
@@ -322,11 +367,13 @@ def _follow_list(frame: Frame, node: ast.For, items: Value) -> None:
     def has_more(index: Index) -> Operand:
         return context.builder.apply("less", index, lists.length(items.items))
 
-    _repeat(frame, node, node.target, has_more, lambda index: lists.item(context, items.items, index))
+    _repeat(frame, node, node.target, has_more, lambda index: heaps.item(context, items, index))
 
 
 def _iteration(frame: Frame, node: ast.For | ast.While, item: Callable[[], Value]) -> None:
     frame.locate(node)
+    if now() > frame.context.program.deadline:
+        raise outlining.OverBudget
     if isinstance(node, ast.For):
         assign(frame, node.target, item())
     run_block(frame, node.body)
@@ -334,9 +381,7 @@ def _iteration(frame: Frame, node: ast.For | ast.While, item: Callable[[], Value
 
 
 def _unroll(frame: Frame, node: ast.For, items: Iteration, indices: range) -> None:
-    context = frame.context
-    outer, context.unrolled = context.unrolled, context.unrolled * max(len(indices), 1)
-    try:
+    with frame.context.unrolling(len(indices)):
         for index in indices:
             _unless_set(
                 frame,
@@ -344,8 +389,6 @@ def _unroll(frame: Frame, node: ast.For, items: Iteration, indices: range) -> No
                 lambda: _iteration(frame, node, lambda: items.item(Index(index))),
                 frame.dead(node.target),
             )
-    finally:
-        context.unrolled = outer
 
 
 def _keep_loop(
@@ -400,12 +443,41 @@ def _repeat(
 
 def _while(frame: Frame, node: ast.While) -> None:
     context = frame.context
+    may_write_out = context.specialises and not frame.is_library and names.only_appends(node)
+    if not (may_write_out and _written_out(frame, node)):
+        _unless_set(frame, frame.leaving, lambda: _keep_while(frame, node), frame.dead(node.test))
+    _finish_loop(frame, node)
+
+
+def _written_out(frame: Frame, node: ast.While) -> bool:
+    """Runs the iterations that the arguments' sizes decide on, and says whether those were all.
+
+    The lists that such a loop fills, like the levels of a multigrid, then have known lengths.
+    """
+    context = frame.context
+    for _ in range(MOST_EAGERLY_UNROLLED // context.unrolled):
+        frame.locate(node)
+        holds = None
+        if frame.leaving.content is False and not isinstance(node.test, ast.Constant):
+            # On a path that is thrown away, since the test may have effects.
+            with context.following(Path(context.builder.scope())), contextlib.suppress(Raised):
+                holds = context.decide(condition(frame, node.test))
+        if holds is None:
+            break
+        condition(frame, node.test)
+        if not holds:
+            return True
+        _iteration(frame, node, lambda: None)
+    return False
+
+
+def _keep_while(frame: Frame, node: ast.While) -> None:
+    context = frame.context
     _repeat(frame, node, node.test, lambda _: condition(frame, node.test), lambda _: None)
     if isinstance(node.test, ast.Constant) and node.test.value:
         context.set(frame.leaving, True)
         if not names.contains(node, ast.Break):
             context.set(frame.returning, True)
-    _finish_loop(frame, node)
 
 
 def _staying(frame: Frame) -> Operand:

@@ -17,6 +17,7 @@ from volte.ir.types import (
     Shape,
     as_index,
     as_var,
+    constant,
     element_of,
     fresh,
     is_array,
@@ -85,7 +86,7 @@ def save(
     result = []
     for store, value in zip(stores, values, strict=True):
         shape = shape_of(value)
-        store = _grown(builder, store, (ZERO if has_room else index + 1, *shape))
+        store = grown(builder, store, (ZERO if has_room else index + 1, *shape))
         result.append(
             builder.scatter(store, shape, lambda *at: ((index, *at), builder.read(value, at)), unique=True)
             if is_array(value)
@@ -94,7 +95,37 @@ def save(
     return tuple(result)
 
 
-def _grown(builder: Builder, store: Var, needed: Shape) -> Var:
+def window(builder: Builder, stores: Sequence[Var], start: Index, length: Index) -> tuple[Var, ...]:
+    return tuple(
+        builder.map((length, *shape_of(store)[1:]), lambda k, *at: builder.read(store, (start + k, *at)))
+        for store in stores
+    )
+
+
+def pasted(
+    builder: Builder, stores: Sequence[Var], start: Index, others: Sequence[Var], length: Index, room: Index
+) -> tuple[Var, ...]:
+    """The stores with the first items of others from `start` on. Zeros, which suit any form, fill the room."""
+    result = []
+    for store, other in zip(stores, others, strict=True):
+        inner, zero = shape_of(other)[1:], constant(0, element_of(store))
+        store = grown(builder, store, (start + room, *inner))
+        store = builder.scatter(
+            store,
+            (length, *inner),
+            lambda k, *at: ((start + k, *at), builder.read(other, (k, *at))),
+            unique=True,
+        )
+        if room != length:
+            rest = (maximum(room - length, 0), *shape_of(store)[1:])
+            store = builder.scatter(
+                store, rest, lambda k, *at: ((start + length + k, *at), zero), unique=True
+            )
+        result.append(store)
+    return tuple(result)
+
+
+def grown(builder: Builder, store: Var, needed: Shape) -> Var:
     shape = shape_of(store)
     fits = [builder.apply("less_equal", least, size) for least, size in zip(needed, shape, strict=True)]
 

@@ -137,11 +137,11 @@ class _Site:
         self._callee = callee
         self._request = request
         self._constants: list[Value] = []
+        self._outer = variants.open_for(callee.identity)
         self.key = (self.packed()[1], context.options, context.stagings, context.unites)
 
     def packed(self) -> tuple[Packer, Packed]:
-        outer = self._variants.open_for(self._callee.identity)
-        self._constants = []
+        outer, self._constants = self._outer, []
 
         def keeps(constant: Value) -> bool:
             # A constant that changes from one level of a recursion to the next would never let it end.

@@ -7,7 +7,7 @@ import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from volte.errors import CompileError
-from volte.frontend import arrays
+from volte.frontend import arrays, heaps
 from volte.frontend.context import Context
 from volte.frontend.values import (
     Array,
@@ -83,7 +83,7 @@ def _snapshot(context: Context, value: Value) -> Value:
     if isinstance(value, Array):
         return arrays.wrap_parts([arrays.copy(context, part) for part in value.parts])
     if isinstance(value, Container):
-        return Container(value.kind, _snapshot(context, value.items))
+        return Container(value.kind, _snapshot(context, heaps.copied_out(context, value).items))
     if isinstance(value, Either):
         return Either(value.flags, _snapshot(context, value.options))
     if isinstance(value, tuple | dict):

@@ -6,20 +6,19 @@ becomes IR. Mutation ends here: a write makes a new IR value for the array's roo
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from volte.errors import CompileError
-from volte.frontend import calls, outlining
+from volte.frontend import attempts, calls, outlining
 from volte.frontend.context import Context, Options, Raised
 from volte.frontend.parameters import Parameters
 from volte.frontend.results import Results
-from volte.frontend.values import Array, NeedsUnrolling, Value
+from volte.frontend.values import Array, Value
 from volte.ir import nodes
 from volte.ir.nodes import Function, Region
 from volte.signature import Layout
@@ -50,36 +49,14 @@ def trace(
 ) -> Traced:
     """`entry` evaluates the call."""
 
-    large: dict[Hashable, bool] = {}
-
-    wanted_tables: set[Hashable] = set()
-
-    def attempt(tables: frozenset[Hashable], specialises: bool, unites: bool) -> Traced:
+    def evaluate(program: outlining.Program, way: attempts.Way) -> Traced:
+        context = Context(options, earlier_variants, *way)
+        context.program, program.outermost = program, context
         # What is computed while compiling gives no warnings, as compiled code gives none.
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            while True:
-                with contextlib.suppress(outlining.Restart):
-                    context = Context(options, earlier_variants, specialises, unites)
-                    context.program = outlining.Program(large, tables, wanted_tables)
-                    return _trace(name, entry, arguments, groups, context)
+            return _trace(name, entry, arguments, groups, context)
 
-    while True:
-        tables = frozenset(wanted_tables)
-        try:
-            return _least_general(functools.partial(attempt, tables))
-        except CompileError:
-            if wanted_tables <= tables | {None}:
-                raise
-
-
-def _least_general(attempt: Callable[..., Traced]) -> Traced:
-    with contextlib.suppress(NeedsUnrolling):
-        return attempt(specialises=False, unites=False)
-    with contextlib.suppress(NeedsUnrolling):
-        # Perhaps a flag or a size chooses between values of different types. Then each choice is a variant.
-        return attempt(specialises=True, unites=False)
-    # The data choose, so the code must. This comes last, since each use of such a value is a branch.
-    return attempt(specialises=True, unites=True)
+    return attempts.Attempts(evaluate).least_general()
 
 
 def _trace(

@@ -24,7 +24,18 @@ import numpy as np
 from volte.errors import CompileError
 from volte.ir.index import ONE, ZERO, Index
 from volte.ir.types import Operand, Shape, constant, counter, element_of, value_of
-from volte.ir.values import BOOL, FLOAT32, FLOAT64, INT64, INT64_RANGE, Scalar, Var, now, scalar_type
+from volte.ir.values import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    INT64_RANGE,
+    SIZE_RANGE,
+    Scalar,
+    Var,
+    now,
+    scalar_type,
+)
 from volte.signature import COMPLEX_DTYPES, COMPLEX_NUMBERS, DTYPES
 
 Value = Any
@@ -113,7 +124,7 @@ class Alias(NamedTuple):
 class Memory(Cell):
     """What a program can change in place, and so through another name."""
 
-    __slots__ = ("links", "seal")
+    __slots__ = ("links", "seal", "sites")
 
     def __init__(self, content: Any) -> None:
         super().__init__(content)
@@ -121,6 +132,8 @@ class Memory(Cell):
         """Older ones that may be the same memory: in exactly these ways, or in some unknown way."""
         self.seal = Marks()
         """Why it must not be changed, if so."""
+        self.sites: frozenset[Any] = frozenset()
+        """The expressions that may have made it; see `heaps`."""
 
     def predate(self) -> None:
         """It is the caller's, and was there before any branch or loop, even if it is first read inside one."""
@@ -147,6 +160,17 @@ class Root(Memory):
         """Its number among the function's leaves, if it is the caller's memory."""
         self.lag = Marks()
         """The newer roots whose writes it has yet to take over."""
+
+
+class Pool(Root):
+    """The memory of all arrays of one type that live in a heap. Its content grows, and no view is all of it."""
+
+    __slots__ = ()
+
+    def __init__(self, content: Var) -> None:
+        super().__init__(content, (Index(SIZE_RANGE[1]),))
+        self.predate()
+        self.lag.born = -1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -232,6 +256,29 @@ class Container(Memory):
     def lookup(self) -> Any:
         """The items of a dict, for a use that cannot tell their order."""
         return self.items
+
+
+HEAP = object()
+"""The `site` of the containers that a heap consists of."""
+
+
+class Shared(Container):
+    """A container in a heap, which the handle finds there. Several of these may stand for the same one."""
+
+    __slots__ = ("context", "group", "handle")
+
+    def __init__(self, context: Any, kind: type, group: Any, handle: Value) -> None:
+        self.context, self.kind, self.group, self.handle = context, kind, group, handle
+        self.born, self.links, self.seal, self.sites = -1, {}, Marks(), frozenset([group])
+        self.site = context.program.dict_sites.get(group)
+
+    @property
+    def content(self) -> Any:
+        return self.context.program.heaps[self.group].load(self)
+
+    @content.setter
+    def content(self, content: Any) -> None:
+        self.context.program.heaps[self.group].save(self, content)
 
 
 class CallersDict(Container):

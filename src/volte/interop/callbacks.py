@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from volte.api.export import _interface
+from volte.api.interfaces import c_interface
 from volte.frontend.context import Context
 from volte.frontend.values import Value
 from volte.interop.operations import Adapted, copied
@@ -100,13 +100,15 @@ class _OfValues(Adapted):
 
 
 def _number(result: Any) -> Any:
+    if np.iscomplexobj(result):
+        raise TypeError("SciPy takes a real number here: make one callable for `.real` and one for `.imag`")
     return np.float64(float(result))
 
 
 def callback(f: Callable[..., Any], args: Sequence[Any], count: int, kind: str) -> Any:
     """A `ctypes` function, which keeps its code alive."""
     function = _OfValues(f, tuple(args), count, kind == "integrand")
-    interface = _interface(function, (np.zeros(count),), "callback", host_processor())
+    interface = c_interface(function, (np.zeros(count),), "callback", host_processor())
     sites = (site for variant in interface.variants for site in variant.kernel.sites)
     errors = {site.failure.error.__name__: site.failure.error for site in sites}
     errors.setdefault("MemoryError", MemoryError)
@@ -122,9 +124,9 @@ def callback(f: Callable[..., Any], args: Sequence[Any], count: int, kind: str) 
 
     reporter = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p)(exception_of)
     code = linking.object_code(interface, host_processor())
-    export = toolchain.link(code, {"pthread_atfork": _address(_NO_FORK_HANDLER)}, ["callback_flat"])
+    export = toolchain.link([code], {"pthread_atfork": _address(_NO_FORK_HANDLER)}, ["callback_flat"])
     imports = {"callback_flat": export["callback_flat"], "exception_of": _address(reporter)}
-    signatures = toolchain.link(toolchain.optimised_object(_SIGNATURES), imports, [kind])
+    signatures = toolchain.link([toolchain.optimised_object(_SIGNATURES)], imports, [kind])
     pointer: Any = _PROTOTYPES[kind](signatures[kind])
     pointer.kept = export, signatures, reporter
     return pointer

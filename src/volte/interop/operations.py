@@ -13,13 +13,14 @@ import numpy as np
 
 from volte.api.compiled import Compiled, compiled, compiling
 from volte.api.derivatives import jvp, vjp
+from volte.errors import CompileError
 from volte.frontend.context import Context
 from volte.frontend.staging import Static, Tree, flatten
 from volte.frontend.trace import Traced
 from volte.frontend.values import Value
 from volte.interop.trees import Leaves, Skeleton, is_plain, join, split
 from volte.ir.nodes import Function
-from volte.optimise.inlining import silenced
+from volte.optimise.silencing import silenced
 from volte.signature import DTYPES
 
 MOST_SKELETONS = 64
@@ -94,6 +95,12 @@ class Derivative(Adapted):
 
     def _trace(self, arguments: tuple[Any, ...], groups: Mapping[int, int], earlier: int) -> Traced:
         traced = super()._trace(arguments, groups, earlier)
+        if traced.layout.written:
+            raise CompileError(
+                f"`{self._name}` writes to a global or captured array, but a derivative for another library runs "
+                "the function again",
+                "pass that array as an argument, or make it in the function",
+            )
         with compiling():
             body = silenced(traced.function.body, "a derivative for another library runs the function again")
         return traced._replace(function=Function(traced.function.name, body))

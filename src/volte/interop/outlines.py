@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from volte.api.compiled import Compiled, compiling
-from volte.api.export import _Flattened
+from volte.api.flattened import Flattened, leaf_recipes
+from volte.interop.readings import Readings
 from volte.interop.trees import Skeleton
 from volte.ir.grouping import group
 from volte.ir.index import Index
@@ -28,7 +29,7 @@ from volte.optimise.inlining import inline_calls
 from volte.runtime import binding
 from volte.runtime.overlap import BoundLeaf
 from volte.runtime.planning import slot_count
-from volte.signature import Call, Fixed, Leaf, Node, NumberLeaf, Output, Pattern, Source, describe, leaves
+from volte.signature import Fixed, Leaf, Node, NumberLeaf, Output, Pattern
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,8 @@ class Outline:
     """Of the result."""
     outputs: Sequence[int | None]
     """For each of those, which result of the function it is. None for a constant."""
-    sources: Sequence[Source]
-    """The globals, cells and attributes that were read."""
-    readings: Any
-    """All about them that the outline may depend on."""
-
-    def is_current(self) -> bool:
-        return bool(_readings(self.sources) == self.readings)
-
-
-def _readings(sources: Sequence[Source]) -> Any:
-    values = tuple(source.read() for source in sources)
-    patterns = [describe(value, source.name, {}) for value, source in zip(values, sources, strict=True)]
-    found = (value for pair in zip(patterns, values, strict=True) for _, value in leaves(*pair))
-    return patterns, [value.shape if isinstance(value, np.ndarray) else Fixed(value) for value in found]
+    readings: Readings
+    """It holds for as long as these do."""
 
 
 def stand_in(shape: Sequence[int], dtype: Any) -> np.ndarray[Any, Any]:
@@ -67,7 +56,7 @@ def outline(
     operation: Compiled, arguments: Sequence[Any], unknown: Collection[int], open_axes: Sequence[int] = ()
 ) -> Outline:
     """The arguments at the `unknown` positions are only examples. Those arrays share their `open_axes`."""
-    flattened = _Flattened(operation)
+    flattened = Flattened(operation)
     traced = flattened._trace(tuple(arguments), {}, 0)
     bound = binding.match_call(traced.layout, tuple(arguments))
     if bound is None:
@@ -90,11 +79,10 @@ def outline(
                 values[parameter] = scope.parameter(Var(parameter.type))
         results = rewriter.inline(body, [values[parameter] for parameter in body.parameters])
         function = simplify_for_running(Function(traced.function.name, scope.close(results)))
-    recipe, found = traced.layout.result, _leaves(flattened.result)
-    parts = recipe.parts if isinstance(recipe, Call) else [recipe] * len(found)
+    found, parts = _leaves(flattened.result), leaf_recipes(traced.layout.result)
     outputs = [part.number if isinstance(part, Output) else None for part in parts]
     sources = [capture.source for capture in traced.layout.captures]
-    return Outline(function, flattened.result, found, outputs, sources, _readings(sources))
+    return Outline(function, flattened.result, found, outputs, Readings(sources, of_elements=False))
 
 
 def _values(

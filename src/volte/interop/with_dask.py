@@ -52,7 +52,16 @@ def stencil(f: Callable[..., Any]) -> Callable[..., Any]:
         found = outline(operation, job.examples(), positions, axes)
         if not found.leaves or not all(isinstance(leaf, ArrayLeaf) for leaf in found.leaves):
             _refuse_result(found, axes, shape)
-        tiling = _Tiling(arrays[0].chunks, _halos(found, axes, shape))
+        try:
+            halos = _halos(found, axes, shape)
+        except CompileError as error:
+            for name, leaf in leaves.items():
+                if isinstance(leaf, np.ndarray) and {shape[axis] for axis in axes} & set(leaf.shape):
+                    error.add_note(
+                        f"Every chunk gets all of `{name}`. To cut it too, pass it as a Dask array."
+                    )
+            raise
+        tiling = _Tiling(arrays[0].chunks, halos)
         return join(found.result, iter(tiling.results(job, found, arrays)))
 
     return wrapped
@@ -100,8 +109,10 @@ def _chunked(leaves: Leaves, measure: Callable[[Any], Any], what: str) -> tuple[
         raise TypeError("no argument is a Dask array")
     first = next(iter(arrays))
     for name, array in arrays.items():
-        if type(array._meta) is not np.ndarray or not array.ndim:
-            raise TypeError(f"`{name}` must have an axis, and chunks that are plain NumPy arrays")
+        if not array.ndim:
+            raise TypeError(f"`{name}` is a Dask array without an axis: pass `{name}.compute()`")
+        if type(array._meta) is not np.ndarray:
+            raise TypeError(f"`{name}` must have chunks that are plain NumPy arrays")
         if any(map(math.isnan, array.shape)):
             raise ValueError(f"`{name}` has chunks of unknown size: call its `compute_chunk_sizes()` first")
         if measure(array) != measure(arrays[first]):

@@ -18,9 +18,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from volte.errors import CompileError
-from volte.interop.operations import Adapted, Derivative, Operations, derivative, require_real
+from volte.interop.operations import Adapted, Derivative, derivative, require_real
 from volte.interop.outlines import Outline, outline, stand_in
+from volte.interop.readings import Readings, require_unchanged
 from volte.interop.trees import Skeleton, join, leaves_of
+from volte.interop.wrapped import Wrapped
 from volte.ir.types import shape_of
 from volte.signature import COMPLEX_NUMBERS, Fixed, Node
 
@@ -32,11 +34,12 @@ def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
     If `f` writes to an argument, it writes to a copy. Under a transformation, the shapes of the result must follow
     from those of the arguments and from Python numbers.
     """
-    operations = Operations(f, lambda value: isinstance(value, jax.Array))
+    return _Wrapped(f)
 
-    @functools.wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        operation, leaves = operations.of_call(args, kwargs)
+
+class _Wrapped(Wrapped):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        operation, leaves = self._operations.of_call(args, kwargs)
         arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, jax.Array | np.ndarray)}
         for name, array in arrays.items():
             _require_usable(name, array)
@@ -44,11 +47,16 @@ def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
         if not any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
             skeleton, results = call.run(list(arrays.values()))
             return join(skeleton, map(jax.device_put, results))
-        operands = list(map(jnp.asarray, arrays.values()))
+        operands = [
+            jnp.asarray(_narrowed(name, array)) if isinstance(array, np.ndarray) else array
+            for name, array in arrays.items()
+        ]
         skeleton, types = call.outline(operands)
         return join(skeleton, iter(call.bind(operands, types)))
 
-    return wrapped
+    @staticmethod
+    def _is_foreign(value: Any) -> bool:
+        return isinstance(value, jax.Array)
 
 
 def _require_usable(name: str, array: Any) -> None:
@@ -64,6 +72,8 @@ class _Call:
     operation: Adapted
     numbers: tuple[Fixed | None, ...]
     """For each leaf, its value if that is a plain number. The others are the operands."""
+    readings: Readings | None = None
+    """Of a derivative: what the function read when JAX differentiated it."""
 
     @property
     def positions(self) -> list[int]:
@@ -75,15 +85,26 @@ class _Call:
         return [join(number, arrays) for number in self.numbers]
 
     def run(self, operands: Sequence[Any]) -> tuple[Skeleton, list[Any]]:
+        require_unchanged(self.readings)
         skeleton, results = leaves_of(self.operation(*self.leaves(operands)))
-        return skeleton, [np.asarray(result, _dtype(np.result_type(result))) for result in results]
+        return skeleton, [_narrowed("result", result) for result in results]
+
+    def _current_outline(self, operands: Sequence[Any]) -> Outline:
+        shapes = tuple((type.shape, type.dtype) for type in map(jax.typeof, operands))
+        if _outline(self, shapes).readings.changed():
+            _outline.cache_clear()
+        return _outline(self, shapes)
+
+    def watched(self, operands: Sequence[Any]) -> _Call:
+        """The same call, tied to what the function reads now."""
+        if self.readings:
+            return self
+        sources = self._current_outline(operands).readings.sources
+        return _Call(self.operation, self.numbers, Readings(sources, of_elements=True))
 
     def outline(self, operands: Sequence[Any]) -> tuple[Skeleton, list[Any]]:
         """The tree of the result, and the types of its leaves."""
-        shapes = tuple((operand.shape, operand.dtype) for operand in operands)
-        if not _outline(self, shapes).is_current():
-            _outline.cache_clear()
-        found = _outline(self, shapes)
+        found = self._current_outline(operands)
         _require_no_complex_number(found.result)
         types = []
         for leaf, output in zip(found.leaves, found.outputs, strict=True):
@@ -108,7 +129,8 @@ class _Call:
         """`active` counts operands."""
         leaves = tuple(self.positions[k] for k in active)
         seeds = (None,) * len(active if is_forward else wanted)
-        return _Call(derivative(self.operation, leaves, tuple(wanted), is_forward), self.numbers + seeds)
+        operation = derivative(self.operation, leaves, tuple(wanted), is_forward)
+        return _Call(operation, self.numbers + seeds, self.readings)
 
 
 @functools.lru_cache(maxsize=256)
@@ -120,6 +142,15 @@ def _dtype(dtype: Any) -> Any:
     """Without `jax_enable_x64`, JAX has only 32 bits for a result."""
     require_real("result", dtype, dtype)
     return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def _narrowed(name: str, value: Any) -> Any:
+    """As JAX holds it. A float is rounded, but an integer must keep its value."""
+    wide = np.asarray(value)
+    narrow = np.asarray(wide, _dtype(wide.dtype))
+    if narrow.dtype != wide.dtype and wide.dtype.kind in "iu" and not np.array_equal(narrow, wide):
+        raise OverflowError(f"`{name}` does not fit {narrow.dtype}: turn on `jax_enable_x64`")
+    return narrow
 
 
 def _require_no_complex_number(skeleton: Skeleton) -> None:
@@ -149,7 +180,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: _Call, types
     wanted = [k for k, result in enumerate(results) if jnp.issubdtype(result.dtype, jnp.floating)]
     found = {}
     if active and wanted:
-        forward = call.derivative(active, wanted, is_forward=True)
+        forward = call.watched(operands).derivative(active, wanted, is_forward=True)
         moved = forward.bind([*operands, *(tangents[k] for k in active)], [types[k] for k in wanted])
         found = dict(zip(wanted, moved, strict=True))
     zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
@@ -172,7 +203,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: _Call, types: Se
         seeds = len(operation.active)
         if (first := len(operands) - seeds) <= linear[0]:
             # The transpose of a tangent is a plain gradient, which takes less than the gradient of that tangent.
-            call, point = _Call(operation.primal, call.numbers[:-seeds]), point[:first]
+            call, point = _Call(operation.primal, call.numbers[:-seeds], call.readings), point[:first]
             active = [call.positions.index(operation.active[k - first]) for k in linear]
             wanted = [operation.wanted[k] for k in given]
     backward = call.derivative(active, wanted, is_forward=False)

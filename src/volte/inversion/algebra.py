@@ -18,16 +18,18 @@ from functools import partial
 from volte.inversion import dense
 from volte.inversion.blocks import Block
 from volte.inversion.domains import Domain
-from volte.inversion.equation import SLACK, Equation, is_nonzero
+from volte.inversion.equation import SLACK, Equation, is_near, is_nonzero
 from volte.inversion.float_rules import periodic, quotient
 from volte.inversion.formulas import Formula, Site, Solver
 from volte.inversion.slots import Kind
 from volte.inversion.state import State, variable
 from volte.inversion.terms import Term
+from volte.inversion.verdict import NOT_FOUND
 from volte.ir import nodes
 from volte.ir.folding import applied
 from volte.ir.nodes import Op
 from volte.ir.types import Operand, element_of, value_of
+from volte.ir.values import TRUE
 
 Polynomial = tuple[Term | None, ...]
 """Coefficients from the constant one upwards. None is a zero that the program's shape shows."""
@@ -186,8 +188,17 @@ def linear_system(block: Block) -> Formula | None:
 
     def solver(site: Site) -> Sequence[Term]:
         values, pivots = eliminated(site)
-        for pivot in pivots:
-            site.verdict.require(pivot.differs(0), "these linear equations are singular")
+        builder, reasons = site.forward.builder, site.verdict.reasons
+        is_regular = builder.all([pivot.differs(0).operand for pivot in pivots])
+        # A singular system leaves some unknowns at zero, which may do.
+        fits = builder.all(
+            [is_near(*pair).operand for pair in zip(site.run(*values), site.given, strict=True)]
+        )
+        doubt, reasons.doubt = reasons.doubt, NOT_FOUND
+        site.verdict.require(
+            Term(builder, builder.select(is_regular, TRUE, fits)), "these linear equations are singular"
+        )
+        reasons.doubt = doubt
         return values
 
     if any(value_of(pivot.operand) == 0 for pivot in eliminated(Site.for_planning(block))[1]):

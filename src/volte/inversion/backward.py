@@ -96,6 +96,11 @@ def _apply(op: nodes.Apply, state: State) -> Step:
     unknown = variable(op.operands[positions[0]])
     if unknown is None or any(op.operands[k] != use(unknown) for k in positions):
         raise entangled(op)
+    if (
+        op.name == "select"
+        and positions == {True: (1,), False: (2,), None: ()}[state.facts.truth(op.operands[0])]
+    ):
+        return plan.Solve(op, positions, unknown, lambda equation: equation.z)
     if (rule := find_rule(op, positions)) is None:
         if len(positions) > 1:
             raise entangled(op)

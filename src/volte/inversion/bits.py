@@ -4,7 +4,7 @@
 
 Each bit of each value is traced as a set of bits of the unknowns. That gives a constant matrix, which is inverted
 while compiling and applied by its diagonals. Bits that no equation fixes are a mask slot, unless the domain
-says that they are zero.
+says that they are zero. A product of unknown bits does no harm where a mask drops it, as in a Morton code.
 """
 
 from __future__ import annotations
@@ -30,18 +30,20 @@ from volte.ir.values import BOOL, Scalar, scalar_type
 
 class Bit(NamedTuple):
     unknowns: int
-    """The set of the unknowns' bits that enter it."""
+    """The set of the unknowns' bits that enter it, or -1 if it is not linear in them."""
     rest: int | None
     """What else enters it, or None if that is known only at run time."""
 
     def __xor__(self, other: Bit) -> Bit:
+        if TANGLED in (self, other):
+            return TANGLED
         rest = None if self.rest is None or other.rest is None else self.rest ^ other.rest
         return Bit(self.unknowns ^ other.unknowns, rest)
 
 
 Word = list[Bit]
 """From the lowest bit upwards."""
-OFF, ON = Bit(0, 0), Bit(0, 1)
+OFF, ON, TANGLED = Bit(0, 0), Bit(0, 1), Bit(-1, None)
 
 
 class _NotLinear(Exception):
@@ -55,9 +57,9 @@ def _width(type: Scalar) -> int:
 def _both(a: Bit, b: Bit) -> Bit:
     if OFF in (a, b) or ON in (a, b):
         return OFF if OFF in (a, b) else a if b == ON else b
-    if a.unknowns or b.unknowns:
-        raise _NotLinear
-    return Bit(0, None)
+    if a.unknowns == b.unknowns and None not in (a.rest, b.rest):
+        return a if a == b else OFF
+    return TANGLED if a.unknowns or b.unknowns else Bit(0, None)
 
 
 def _any(word: Word) -> Bit:
@@ -162,6 +164,8 @@ def linear_in_bits(block: Block, setting: Setting) -> Formula | None:
         tracer = _Tracer(block, setting)
         rows = [bit.unknowns for var in block.equations for bit in tracer.word(use(var))]
     except _NotLinear:
+        return None
+    if TANGLED.unknowns in rows:
         return None
     fixed, variables = _solved(rows, tracer.count), (*block.sources, *block.equations)
     places = [(number, k) for number, var in enumerate(variables) for k in range(_width(element_of(var)))]

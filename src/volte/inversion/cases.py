@@ -9,6 +9,7 @@ a mask that is used as a number count as branches too.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import State
 from volte.inversion.terms import Term, clamp
 from volte.inversion.totality import CONDITION, Cautious, is_condition
-from volte.inversion.verdict import Searching, Verdict
+from volte.inversion.verdict import OTHERS_MAY_WORK, Searching, Verdict
 from volte.ir import nodes
 from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
@@ -104,7 +105,8 @@ class Cases(Method):
     bit: Slot
 
     @staticmethod
-    def of(state: State, block: Block) -> Cases | None:
+    def of(state: State, block: Block, most_searches: float = math.inf) -> Cases | None:
+        """An arm may need no more numerical searches than `most_searches`."""
         setting, outer, arms = state.setting, state.setting.splits, []
         if outer >= MOST_SPLITS or not state.partial.keys().isdisjoint(block.sources):
             return None
@@ -114,6 +116,8 @@ class Cases(Method):
                 if (region := _Specialiser(state, block, truth).region()) is None:
                     return None
                 arms.append(setting.plan(region, region.parameters, state.facts))
+                if sum(step.is_numeric and not step.plans for step in arms[-1].walk()) > most_searches:
+                    return None
             slots = lifted(block.ops[-1], arms, (), state)
         except Stuck:
             return None
@@ -178,6 +182,8 @@ class Cases(Method):
             emitter.verdict.include(*kept[len(values) :])
         for var, value in zip(self.block.sources, values, strict=True):
             emitter.bind(var, value)
+        if self.bit in self.slots:
+            emitter.verdict.reasons.doubt = OTHERS_MAY_WORK
 
     def _arm(self, emitter: Emitter, arm: Plan) -> Sequence[Operand]:
         builder, forward = emitter.builder, emitter.forward
@@ -214,6 +220,9 @@ class Cases(Method):
         exact = [Term(builder, builder.all(arm.exactly)) for arm in inner]
         flat = self.arms[0].chooses and not self.arms[1].chooses
         preferred = (exact[0] & ~exact[1]) if flat else (exact[0] | ~exact[1])
+        if self.block.is_single and element_of(self.block.sources[0]).is_integer:
+            # As for an index, which may count from either end.
+            preferred = (Term(builder, found[0][0]) >= 0) | (Term(builder, found[1][0]) < 0)
         if self.bit in self.slots:
             preferred = emitter.slot(self.bit, Choice(Kind.BIT, preferred))
         return first & (preferred | ~second) | (

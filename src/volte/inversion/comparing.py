@@ -98,7 +98,14 @@ def confine(verdict: Verdict, value: Operand, domain: Domain) -> Operand:
     return _each(builder, value, lambda x: clamp(x, low, high))
 
 
-def compare(verdict: Verdict, result: Operand, target: Operand, options: Options, largest: Term) -> None:
+def compare(
+    verdict: Verdict,
+    result: Operand,
+    target: Operand,
+    options: Options,
+    largest: Term,
+    reason: str = "the candidate does not reproduce the target",
+) -> None:
     type = element_of(result)
 
     def guard(verdict: Verdict, got: Term, wanted: Term) -> None:
@@ -109,7 +116,7 @@ def compare(verdict: Verdict, result: Operand, target: Operand, options: Options
             limit = abs(wanted) * rtol + (floor + atol if options.atol is None else atol)
             # An infinite target would make the tolerance infinite too.
             holds = holds | ((abs(distance) <= limit) & (abs(wanted) < math.inf))
-        verdict.require(holds, "the candidate does not reproduce the target", distance)
+        verdict.require(holds, reason, distance)
 
     for_each(verdict, [result, target], guard)
 

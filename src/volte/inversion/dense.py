@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 from volte.autodiff import jacobian, jvp
 from volte.autodiff.settings import PLAIN
 from volte.errors import Failure
+from volte.inversion import bands
 from volte.inversion.blocks import Block, total_size
 from volte.inversion.dependence import dependents
 from volte.inversion.setting import Host
+from volte.inversion.shortcuts import Linear
 from volte.inversion.terms import Term
 from volte.inversion.totality import Cautious, with_failure_code
 from volte.inversion.verdict import FINE, Reasons
@@ -55,6 +57,8 @@ def is_affine(region: Region) -> bool:
                 return set(op.operators) == {"add"}
             case nodes.Scatter():
                 return op.operator in (None, "add")
+            case Linear():
+                return not any(map(moves, op.others))
         return isinstance(op, nodes.Read | nodes.Update | nodes.Map | nodes.Loop | nodes.Branch)
 
     moving = (op for op in region.walk() if not varying.isdisjoint(op.results))
@@ -208,11 +212,19 @@ def log_determinant(builder: Builder, host: Host | None, region: Region, point: 
         if slopes is not None:
             return total(builder, shape, lambda *at: abs(element(builder, slopes, *at)).apply("log"))
     assert host is not None
-    _, matrix = linearised(builder, on_vectors(builder, region), joined(builder, point))
-    side = shape_of(matrix)[1]
-    return Term(
-        builder, host.log_determinant(array(builder, (side, side), lambda *at: element(builder, matrix, *at)))
-    )
+    function, x = on_vectors(builder, region), joined(builder, point)
+    (side,) = shape_of(x)
+
+    def in_full() -> Sequence[Operand]:
+        _, matrix = linearised(builder, function, x)
+        return (
+            host.log_determinant(array(builder, (side, side), lambda *at: element(builder, matrix, *at))),
+        )
+
+    if not bands.is_worthwhile(host, side):
+        return Term(builder, in_full()[0])
+    _, logarithm, fits = bands.factored(builder, host, function, x, min(element_of(v).bits for v in point))
+    return Term(builder, builder.branch(fits.operand, lambda: (logarithm.operand,), in_full)[0])
 
 
 def newton_steps(host: Host | None) -> int:

@@ -8,6 +8,7 @@ Fusing the maps of a block, as here, lets the methods for scalars see a whole eq
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from volte.inversion.backward import elementwise
@@ -21,10 +22,10 @@ from volte.inversion.sweeps import Sweep
 from volte.inversion.totality import Cautious, Selection
 from volte.ir import nodes
 from volte.ir.builder import Builder
-from volte.ir.index import Index
+from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, fresh, shape_of
+from volte.ir.types import Operand, Shape, fresh, shape_of, variables_of
 from volte.ir.values import FALSE, TRUE, Var
 from volte.optimise.dead_code import remove_dead_code
 
@@ -81,15 +82,60 @@ class _Fuser(Deriver):
         return values
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        if isinstance(op, nodes.Read) and (maker := self._makers.get(op.array)):
-            return (self.element(maker, self.indices(op.indices))[maker.results.index(op.array)],)
+        if isinstance(op, nodes.Read) and op.array in self._makers:
+            return (self._read(op.array, self.indices(op.indices)),)
         return super().rewrite(op)
+
+    def _read(self, array: Var, cell: Sequence[Index]) -> Operand:
+        builder, maker = self.builder, self._makers.get(array)
+        if maker is None:
+            return builder.read(array, cell)
+        if isinstance(maker, nodes.Update):
+            same = [builder.apply("equal", *pair) for pair in zip(cell, maker.indices, strict=True)]
+            return builder.branch(
+                builder.all(same), lambda: [maker.value], lambda: [self._read(maker.array, cell)]
+            )[0]
+        if not isinstance(maker, nodes.Scatter):
+            return self.element(maker, cell)[maker.results.index(array)]
+        point = [index - corner for index, corner in zip(cell, _corner(maker) or (), strict=True)]
+        inside = [builder.apply("less_equal", ZERO, index) for index in point]
+        inside += [builder.apply("less", *pair) for pair in zip(point, maker.extents, strict=True)]
+        return builder.branch(
+            builder.all(inside),
+            lambda: self.element(maker, point)[1:2],
+            lambda: [self._read(maker.array, cell)],
+        )[0]
+
+
+def _corner(op: nodes.Scatter) -> Sequence[Index] | None:
+    """The first cell, if the op overwrites a plain box, as a concatenation or a padding does."""
+    if op.operator or op.enabled != TRUE or len(op.indices) != len(op.extents):
+        return None
+    corner = [
+        index if extent == 1 else index - Index.of(var)
+        for index, (var, extent) in zip(op.indices, op.space, strict=True)
+    ]
+    return corner if op.body.defined.isdisjoint(variables_of(corner)) else None
+
+
+def is_pointwise(block: Block) -> bool:
+    """Whether each element of the block's results can be computed by itself."""
+
+    def is_plain_write(op: Op) -> bool:
+        if isinstance(op, nodes.Update):
+            return block.region.defined.isdisjoint(variables_of(op.operands[1:]))
+        return isinstance(op, nodes.Scatter) and _corner(op) is not None
+
+    return all(
+        isinstance(op, nodes.Map) or (is_plain_write(op) and op.result not in block.equations)
+        for op in block.ops
+    )
 
 
 def fused(state: State, block: Block) -> Step | None:
     """The block as one map, solved point by point."""
     shape = shape_of(block.equations[0])
-    if len(block.ops) < 2 or not all(isinstance(op, nodes.Map) for op in block.ops):
+    if len(block.ops) < 2 or not is_pointwise(block):
         return None
     if not all(state.facts.same_shape(shape_of(var), shape) for var in block.equations):
         return None
@@ -109,17 +155,51 @@ def fused(state: State, block: Block) -> Step | None:
     try:
         return elementwise(op, state)
     except Stuck:
-        return Sweep.of(state, _as_loop(op), block.equations) if len(shape) == 1 else None
+        ways = itertools.product(range(len(shape)), (False, True))
+        sweeps = (Sweep.of(state, _as_loop(state, op, *way), block.equations) for way in ways)
+        return next(filter(None, sweeps), None)
 
 
-def _as_loop(op: nodes.Map) -> nodes.Loop:
-    """A map that reads an unknown at several offsets, such as a difference, can be solved one element after another."""
-    (index,), carries = op.body.parameters, [fresh(var.type) for var in op.results]
-    writes = [
-        nodes.Update((carry, value, Index.of(index)), (fresh(carry.type),))
-        for carry, value in zip(carries, op.body.results, strict=True)
+def _as_loop(state: State, op: nodes.Map, axis: int, backwards: bool) -> nodes.Loop:
+    """A map that reads an unknown at several offsets, such as a difference, can be solved one slice after another."""
+    deriver, count, others = Deriver(state), op.extents[axis], op.extents[:axis] + op.extents[axis + 1 :]
+    builder, computed = deriver.builder, op.body.defined.difference(op.body.parameters)
+    reads = [
+        read
+        for read in op.body.ops
+        if isinstance(read, nodes.Read) and read.array in state.unknown and computed.isdisjoint(read.uses)
     ]
-    body = Region((index, *carries), (*op.body.ops, *writes), (TRUE, *(write.result for write in writes)))
+    with builder.inside(builder.scope((count,))) as scope:
+        place = count - 1 - scope.indices[0] if backwards else scope.indices[0]
+        carries = [scope.parameter(fresh(var.type)) for var in op.results]
+
+        def point(at: Shape) -> Shape:
+            return *at[:axis], place, *at[axis:]
+
+        def cell(read: nodes.Read, at: Shape) -> Shape:
+            deriver.bind(op.body.parameters, point(at))
+            return builder.tidy(deriver.indices(read.indices))
+
+        def element(*at: Index) -> Sequence[Operand]:
+            for read, row in zip(reads, rows, strict=True):
+                builder.remember((read.array, cell(read, at)), builder.read(row, at))
+            return deriver.inline(op.body, point(at))
+
+        if others:
+            # A sweep looks for its input among whole slices.
+            rows = [
+                builder.map(others, lambda *at: builder.read(read.array, cell(read, at))) for read in reads
+            ]
+            writes = [
+                builder.scatter(carry, others, lambda *at: (point(at), builder.read(row, at)))
+                for carry, row in zip(
+                    carries, builder.emit_map(others, builder.parallel_body(others, element)), strict=True
+                )
+            ]
+        else:
+            pairs = zip(carries, deriver.inline(op.body, (place,)), strict=True)
+            writes = [builder.update(carry, (place,), value) for carry, value in pairs]
+        body = deriver.adopt(scope.close((TRUE, *writes)), state.missing(op))
     return stand_in(
-        op.results, lambda: nodes.Loop(nodes.SEQUENTIAL, (*op.extents, *op.results), op.results, body), op
+        op.results, lambda: nodes.Loop(nodes.SEQUENTIAL, (count, *op.results), op.results, body), op
     )

@@ -1,4 +1,5 @@
 """Carries the domains of the unknowns forwards, through elements, views and affine steps.
+An angle has one by nature, and so has an integer that was narrower.
 
     %x in [-5, 0];  %u = multiply %x, -2.0            %u in [0, 10]
 
@@ -10,7 +11,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from volte.inversion.state import variable
 from volte.inversion.terms import Term, comparison
@@ -18,12 +19,15 @@ from volte.inversion.totality import is_condition
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.nodes import Region
-from volte.ir.types import Operand, element_of, value_of
-from volte.ir.values import INT64, Var
+from volte.ir.types import Operand, constant, element_of, value_of
+from volte.ir.values import BOOL, INT64, Var
 
 Domain = tuple[Operand, Operand]
 
 AFFINE = frozenset(("add", "subtract", "negative", "multiply", "fma", "divide"))
+ANGLES = {"arctan2": (-1, 1), "arctan": (-0.5, 0.5), "arcsin": (-0.5, 0.5), "arccos": (0, 1)}
+"""In half turns."""
+REDUCING = ("remainder", "bitwise_and")
 
 
 def narrow(
@@ -68,6 +72,23 @@ def spread(
                         found[result] = found[source]
             elif isinstance(op, nodes.Apply) and op.name in AFFINE:
                 step(op)
+            elif isinstance(op, nodes.Apply) and op.name in ANGLES:
+                low, high = (constant(end * math.pi, element_of(op.result)) for end in ANGLES[op.name])
+                found[op.result] = low, high
+            elif isinstance(op, nodes.Apply) and op.name == "cast":
+                widen(op.operands[0], op.result)
+
+    def widen(source: Operand, result: Var) -> None:
+        old, new = element_of(source), element_of(result)
+        if (
+            old.is_integer
+            and new.is_integer
+            and new.range[0] <= old.range[0]
+            and old.range[1] <= new.range[1]
+        ):
+            var = variable(source)
+            low, high = (var and found.get(var)) or (constant(end, old) for end in old.range)
+            found[result] = builder.cast(low, new), builder.cast(high, new)
 
     def step(op: nodes.Apply) -> None:
         moving = [k for k, operand in enumerate(op.operands) if not operand.variables <= known]
@@ -81,8 +102,45 @@ def spread(
                 ends = [builder.apply(op.name, *operands) for operands in cases]
                 found[op.result] = builder.apply("minimum", *ends), builder.apply("maximum", *ends)
 
-    if found:
-        visit(region)
+    visit(region)
+
+
+def aim(
+    op: nodes.Apply,
+    unknown: Var,
+    known: Set[Var],
+    found: Mapping[Var, Domain],
+    term: Callable[[Operand], Term],
+    is_in_loop: bool,
+) -> tuple[Term, Term] | None:
+    """For `(a + t) % m` or `(a + t) & mask`: the sums that put `a` in its domain, now that `t` is known.
+
+    An `a` that comes from the round before was most likely reduced in the same way. So this may be too narrow,
+    and only steers a default.
+    """
+    if op.name not in REDUCING or not element_of(unknown).is_integer or op.result.type is BOOL:
+        return None
+
+    def limits(var: Var) -> tuple[Term, Term] | None:
+        if var in found:
+            return Term(modulus.builder, found[var][0]), Term(modulus.builder, found[var][1])
+        step = var.definition if isinstance(var.definition, nodes.Apply) else None
+        if step and step.name in ("add", "subtract"):
+            moving = [k for k, operand in enumerate(step.operands) if not operand.variables <= known]
+            source = variable(step.operands[moving[0]]) if len(moving) == 1 else None
+            if source is None or (ends := limits(source)) is None:
+                return None
+            other = term(step.operands[1 - moving[0]])
+            low, high = (
+                other.apply(step.name, end) if moving[0] else end.apply(step.name, other) for end in ends
+            )
+            return low.apply("minimum", high), low.apply("maximum", high)
+        if is_in_loop or (step and step.name in REDUCING):
+            return modulus.like(0), modulus - int(op.name == "remainder")
+        return None
+
+    modulus = term(next(operand for operand in op.operands if variable(operand) is not unknown))
+    return limits(unknown)
 
 
 def _may_wrap(op: nodes.Apply, operands: Sequence[Operand]) -> bool:

@@ -19,16 +19,16 @@ from volte.errors import CompileError, Failure
 from volte.inversion import cells, plan
 from volte.inversion.choosers import Choice, Chooser, Given
 from volte.inversion.dependence import sliced
-from volte.inversion.domains import Domain, narrow, spread
+from volte.inversion.domains import Domain, aim, narrow, spread
 from volte.inversion.equation import SLACK, Equation
 from volte.inversion.footprints import Footprint
 from volte.inversion.plan import Plan, Step
 from volte.inversion.setting import Host
-from volte.inversion.slots import Slot
+from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import variable
 from volte.inversion.terms import Term, clamp, comparison
 from volte.inversion.totality import CONDITION, Cautious
-from volte.inversion.verdict import Measuring, Searching, Verdict
+from volte.inversion.verdict import OTHERS_MAY_WORK, Measuring, Searching, Verdict
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.folding import applied
@@ -74,6 +74,7 @@ class Emitter:
     deferred: list[tuple[Shape, Region]] | None = None
     """Guards over a box that wait for a later map over the same box. A pass of their own would need their operands
     stored whole."""
+    is_in_loop: bool = False
 
     @property
     def builder(self) -> Builder:
@@ -85,20 +86,33 @@ class Emitter:
         ahead = list(itertools.takewhile(lambda step: isinstance(step, plan.Forward), planned.steps))
         computed = (var for step in ahead if isinstance(step, plan.Forward) for var in step.results)
         known = planned.region.free.difference(planned.targets).union(computed)
+        earlier, settled = (
+            self.verdict.extra,
+            {*known, *planned.region.parameters}.difference(planned.targets),
+        )
         for number, step in enumerate(planned.steps):
             if number == len(ahead):
                 self._bound_domains(planned, known)
             self.builder.location = (step.op and step.op.location) or outer
+            if isinstance(step.op, nodes.Loop) and any(slot.kind is Kind.BIT for slot in step.slots):
+                # Each guard in the loop follows the choices of the step before.
+                self.verdict.reasons.doubt = OTHERS_MAY_WORK
             if self.position is None:
                 self._check_parameters(step)
             if isinstance(step, plan.Given):
                 self.bind(step.var, given(step.position))
+                settled.add(step.var)
             elif isinstance(step, plan.Require):
                 self._require(step.op, planned.targets)
             else:
                 if self.forward.wary:
                     self.forward.plausible = self.builder.all((plausible, self.verdict.ok))
-                self._step(step)
+                before = self.verdict.extra
+                self._step(step, settled)
+                if isinstance(self.verdict, Searching) and _repeats_alike(planned.steps[number - 1], step):
+                    # More steps would go through the same states, and fail at the same one.
+                    self.verdict.give_up_on_failure(earlier)
+                earlier = before
         while self.deferred:
             self.verdict.include_all(*self.deferred.pop(0))
         self.builder.location, self.forward.plausible = outer, plausible
@@ -107,7 +121,8 @@ class Emitter:
     def within(self, verdict: Verdict, *point: Index) -> Emitter:
         """For a region inside this one."""
         position = (*(self.position or ()), *point)
-        return Emitter(self.forward, verdict, self.chooser, dict(self.domains), self.host, position)
+        inner = Emitter(self.forward, verdict, self.chooser, dict(self.domains), self.host, position)
+        return dataclasses.replace(inner, is_in_loop=self.is_in_loop)
 
     def lend_domains(self, region: Region, sources: Sequence[Var]) -> None:
         """The parameters of a region that planning derived stand for these variables."""
@@ -147,14 +162,17 @@ class Emitter:
         self.forward.bind((var,), (value,))
         self.started.add(var)
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: Step, settled: set[Var]) -> None:
+        """`settled` gathers variables that have their values."""
         forward = self.forward
         match step:
             case plan.Forward():
                 values = dict(zip(step.op.results, forward.rewrite(step.op) or (), strict=True))
                 forward.bind(step.results, [values[var] for var in step.results])
+                settled.update(step.results)
             case plan.Solve():
-                self._solve(step)
+                self._solve(step, settled)
+                settled.add(step.unknown)
             case plan.Unread():
                 value = forward.operand(use(step.piece.value))
                 self.place(step.piece.array, step.piece.cells, lambda: value)
@@ -252,7 +270,7 @@ class Emitter:
             return *values, *inner.verdict.values
 
         region = builder.parallel_body(extents, element)
-        is_costly = bool(extents) and _is_costly(region, region.results[count])
+        is_costly = bool(extents and count) and _is_costly(region, region.results[count])
         if is_costly:
             # The guards and each result would all run the body for themselves.
             stored = builder.emit_map(extents, region)
@@ -293,7 +311,7 @@ class Emitter:
         limits = self.domains.get(var)
         return limits and (Term(self.builder, limits[0]), Term(self.builder, limits[1]))
 
-    def _solve(self, step: plan.Solve) -> None:
+    def _solve(self, step: plan.Solve, settled: set[Var]) -> None:
         slots = iter(step.slots)
 
         def supply(choice: Choice) -> Term:
@@ -302,10 +320,14 @@ class Emitter:
         known = [self.term(value) for k, value in enumerate(step.op.operands) if k not in step.positions]
         z, domain = self.term(use(step.op.result)), self.domain(step.unknown)
         equation = Equation(step.op, step.positions, z, known, self.verdict, supply, domain)
+        if known:
+            equation.aim = aim(step.op, step.unknown, settled, self.domains, self.term, self.is_in_loop)
         self.bind(step.unknown, step.rule(equation).operand)
         if self.measures and element_of(step.unknown).is_float:
             if any(slot.is_continuous for slot in step.slots):
                 self.refuse_to_measure(f"`{step.op.name}` is flat over a range of its operand")
+            if step.op.name == "reinterpret":
+                self.refuse_to_measure("the bits of a float have no slope")
             self.stretched(self._slope(step))
 
     def _slope(self, step: plan.Solve) -> Term:
@@ -409,7 +431,8 @@ class Emitter:
                 builder.pop(stack, forward.type(var.type)) for stack, var in zip(carries, known, strict=False)
             ]
             forward.bind((op.index, *known), (index, *(item for _, item in popped)))
-            earlier = self.within(verdict, index).run(step.body, carries[len(known) :].__getitem__)
+            inner = dataclasses.replace(self.within(verdict, index), is_in_loop=True)
+            earlier = inner.run(step.body, carries[len(known) :].__getitem__)
             return *(rest for rest, _ in popped), *earlier
 
         finals = forward.operands(use(op.results[k]) for k in step.unknown)
@@ -444,6 +467,14 @@ class Emitter:
         )
         taken, *history = (forward.rewrite(sliced(loop, results)) or ())[-len(results) :]
         return as_index(taken) if op.exits_early else count, history
+
+
+def _repeats_alike(choice: Step, step: Step) -> bool:
+    """Whether a number of steps is chosen, and then a loop is run backwards that often with nothing else to go by."""
+    if not (isinstance(choice, plan.Choose) and isinstance(step, plan.Rewind)) or step.slots:
+        return False
+    others = {choice.var, *step.op.body.parameters}.difference(step.body.targets)
+    return step.op.count == use(choice.var) and others.isdisjoint(Region((), step.body.region.ops, ()).free)
 
 
 def _is_costly(body: Region, code: Operand) -> bool:

@@ -23,6 +23,7 @@ from volte.inversion.slots import Kind
 from volte.inversion.terms import Term, clamp
 from volte.inversion.verdict import Verdict
 from volte.ir import nodes
+from volte.ir.folding import applied
 from volte.ir.types import Operand, element_of, value_of
 from volte.ir.values import BOOL, Scalar, Var
 
@@ -45,6 +46,8 @@ class Equation:
     supplier: Callable[[Choice], Term]
     domain: tuple[Term, Term] | None = None
     """Where the unknown must lie. Defaults prefer a preimage in there."""
+    aim: tuple[Term, Term] | None = None
+    """Where the unknown of a remainder or a mask is likely to lie."""
 
     @property
     def type(self) -> Scalar:
@@ -147,6 +150,28 @@ def is_nonzero(operand: Operand, depth: int = DEEPEST_SIGN_PROOF) -> bool:
     if depth and isinstance(op, nodes.Apply) and op.name in ("negative", "multiply", "divide"):
         return all(is_nonzero(part, depth // len(op.operands)) for part in op.operands)
     return _is_positive(operand, depth, strictly=True)
+
+
+def cannot_underflow(operand: Operand) -> bool:
+    """Whether a float of the forward program is `exp` of something small, as the scale of a coupling often is."""
+    power = applied(_element(operand), "exp")
+    return power is not None and _bound(power[0], DEEPEST_SIGN_PROOF) < 64
+
+
+def _bound(operand: Operand, depth: int) -> float:
+    """Of the size of a float that is not NaN."""
+    operand = _element(operand)
+    if (value := value_of(operand)) is not None:
+        return float(abs(value))
+    op = operand.definition if isinstance(operand, Var) else None
+    if not isinstance(op, nodes.Apply) or depth < 1:
+        return math.inf
+    parts = (_bound(part, depth // 2) for part in op.operands)
+    if op.name in ("negative", "add", "subtract"):
+        return sum(parts)
+    if op.name == "multiply":
+        return math.prod(parts)
+    return 2 if op.name in ("tanh", "sin", "cos", "arctan") else math.inf
 
 
 def _is_positive(operand: Operand, depth: int, strictly: bool) -> bool:

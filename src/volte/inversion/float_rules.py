@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from volte.inversion.equation import Equation, Rule, Rules, is_nonzero
+from volte.inversion.equation import Equation, Rule, Rules, cannot_underflow, is_nonzero
 from volte.inversion.slots import Kind
 from volte.inversion.terms import Term
 from volte.ir.types import value_of
@@ -32,13 +32,18 @@ def quotient(equation: Equation, z: Term, factor: Term, is_safe: bool) -> Term:
     return zero.select(equation.any_value(0, zero, dormant=True), x)
 
 
+def _divided_out(equation: Equation, z: Term) -> Term:
+    if cannot_underflow(equation.forward_b):
+        return z / equation.b
+    return quotient(equation, z, equation.b, is_nonzero(equation.forward_b))
+
+
 def _factor(equation: Equation) -> Term:
-    return quotient(equation, equation.z, equation.b, is_nonzero(equation.forward_b))
+    return _divided_out(equation, equation.z)
 
 
 def _fused_factor(equation: Equation) -> Term:
-    factor, term = equation.known
-    return quotient(equation, equation.z - term, factor, is_nonzero(equation.forward_b))
+    return _divided_out(equation, equation.z - equation.known[1])
 
 
 def _numerator(equation: Equation) -> Term:

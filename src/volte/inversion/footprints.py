@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from volte.ir.facts import Facts
 from volte.ir.index import ONE, ZERO, Index, product
@@ -34,8 +35,13 @@ class Run:
     def last(self) -> Index:
         return self.first + (self.count - 1) * self.step
 
+    @property
+    def position(self) -> int | None:
+        """If it is a single constant one."""
+        return self.first.value if self.count == 1 else None
 
-@dataclass(frozen=True, slots=True, eq=False)
+
+@dataclass(frozen=True, eq=False)
 class Footprint:
     extents: Shape
     places: Region
@@ -46,6 +52,12 @@ class Footprint:
     """Whether no two points name the same cell."""
     computed: bool = False
     """Whether the cells depend on data."""
+
+    @cached_property
+    def cell(self) -> tuple[int | None, ...] | None:
+        """If it is a single constant one. Unrolled code has hundreds, and they are compared without a proof."""
+        positions = tuple(run.position for run in self.runs or ())
+        return positions if positions and None not in positions else None
 
     @property
     def size(self) -> Index:
@@ -109,6 +121,8 @@ def _not_empty(facts: Facts, *runs: Run) -> Facts:
 def disjoint(facts: Facts, left: Footprint, right: Footprint) -> bool:
     if left.runs is None or right.runs is None:
         return False
+    if left.cell and right.cell:
+        return left.cell != right.cell
     facts = _not_empty(facts, *left.runs, *right.runs)
     for a, b in zip(left.runs, right.runs, strict=True):
         step, gap = math.gcd(a.step, b.step), facts.simplify(a.first - b.first)
@@ -124,6 +138,8 @@ def contains(facts: Facts, shape: Shape, outer: Footprint, inner: Footprint) -> 
         return True
     if outer.runs is None:
         return False
+    if outer.cell and inner.cell:
+        return outer.cell == inner.cell
     if inner.runs is not None:
         facts = _not_empty(facts, *inner.runs)
     for axis, a in enumerate(outer.runs):
@@ -142,6 +158,8 @@ def contains(facts: Facts, shape: Shape, outer: Footprint, inner: Footprint) -> 
 def covered(facts: Facts, shape: Shape, area: Footprint, pieces: Sequence[Footprint]) -> bool:
     if any(contains(facts, shape, piece, area) for piece in pieces):
         return True
+    if area.cell and all(piece.cell for piece in pieces):
+        return False
     inside = [piece for piece in pieces if piece.distinct and contains(facts, shape, area, piece)]
     return facts.nonnegative(sum((piece.size for piece in inside), ZERO) - area.size) and all(
         disjoint(facts, *pair) for pair in itertools.combinations(inside, 2)

@@ -1,4 +1,4 @@
-"""Values that are chosen although an equation still holds them, and a user's own inverse.
+"""Values that are chosen although an equation still holds them, and inverses that a user or the library supplies.
 
     y = e / e.sum()                 any sum will do, if y adds up to 1
     y = x[np.argsort(x)]            any order will do, if y is sorted
@@ -10,14 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from volte.inversion import dense
 from volte.inversion.blocks import Block, ancestors
-from volte.inversion.choosers import Choice, Picker
+from volte.inversion.choosers import Choice, Chooser, Picker
 from volte.inversion.comparing import conform
 from volte.inversion.plan import Method
-from volte.inversion.shortcuts import Shortcut
+from volte.inversion.shortcuts import Linear, Shortcut
 from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import State, variable
 from volte.inversion.terms import Term
@@ -186,7 +187,69 @@ class Custom(Method):
         return len(self.block.sources) < len(self.op.inputs)
 
     def solve(self, emitter: Emitter) -> None:
-        for operand, value in zip(self.op.inputs, self.op.undo(emitter.forward), strict=True):
+        self._bind(emitter, self.op.undo(emitter.forward))
+        dense.measure(emitter, self.block)
+
+    def _bind(self, emitter: Emitter, inputs: Sequence[Operand]) -> None:
+        for operand, value in zip(self.op.inputs, inputs, strict=True):
             if (var := variable(operand)) is not None and var in self.block.sources:
                 emitter.bind(var, conform(emitter.verdict, value, emitter.forward.sizes(shape_of(var))))
-        dense.measure(emitter, self.block)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum(Custom):
+    """A linear map of the library's. What nothing tells of its results, or it loses of its inputs, is a seed."""
+
+    op: Linear
+    dropped: tuple[Var, ...] = ()
+    """The results that nothing uses, such as the imaginary part of a transform that is known to be real."""
+
+    @staticmethod
+    def of(state: State, op: Shortcut) -> Spectrum | None:
+        assert isinstance(op, Linear)
+        sources, dropped = tuple(state.missing(op)), tuple(var for var in op.results if var in state.unknown)
+        if not state.knows(*op.others) or any(not other.uses.isdisjoint(dropped) for other in state.position):
+            return None
+        seeded = (*dropped, *(op.inputs if op.excess < 0 else ()))
+        slots = {Slot(Kind.SEED, element_of(value), op.location): shape_of(value) for value in seeded}
+        equations = tuple(var for var in op.results if var not in dropped)
+        return Spectrum(op, Block(sources, (op,), equations), dropped, slots=slots)
+
+    @property
+    def text(self) -> str:
+        return "undone by the opposite transform"
+
+    @property
+    def overdetermined(self) -> bool:
+        return self.op.excess > 0 or super().overdetermined
+
+    def record(self, forward: Cautious) -> Sequence[Operand]:
+        return forward.operands((*self.dropped, *self.op.inputs))[: len(self.slots)]
+
+    def solve(self, emitter: Emitter) -> None:
+        op, forward, builder = self.op, emitter.forward, emitter.builder
+
+        def seed(slot: Slot) -> Operand:
+            choice = Choice(Kind.SEED, Term(builder, constant(0, slot.element)))
+            return emitter.slot_array(slot, forward.sizes(self.slots[slot]), lambda *_: choice)
+
+        def combined(name: str, left: Operand, right: Operand) -> Operand:
+            return builder.map(
+                shape_of(left),
+                lambda *at: builder.apply(name, builder.read(left, at), builder.read(right, at)),
+            )
+
+        seeds = list(map(seed, self.slots))
+        forward.bind(self.dropped, seeds[: len(self.dropped)])
+        results, start = forward.operands(op.results), seeds[len(self.dropped) :]
+        if start and type(emitter.chooser) is not Chooser:
+            # The seed is corrected by a preimage of what it misses.
+            misses = map(combined, repeat("subtract"), results, op.run(forward, op.function, start))
+            values = list(map(combined, repeat("add"), start, op.run(forward, op.rule, list(misses))))
+        else:
+            values = list(op.undo(forward))
+        self._bind(emitter, values)
+        if self.slots or op.excess:
+            emitter.refuse_to_measure("this transform loses a part of its input")
+        if emitter.measures:
+            emitter.stretched(Term(builder, op.run(forward, op.stretch, ())[0]), is_logarithm=True)

@@ -17,10 +17,20 @@ from volte.ir.types import value_of
 from volte.ir.values import BOOL, INT64, scalar_type
 
 
-def _with_lost_bits(equation: Equation, principal: Term, lost: Term, dormant: bool = False) -> Term:
+def _with_lost_bits(equation: Equation, principal: Term, lost: Term, default: Term | None = None) -> Term:
     """`principal` with any of the bits in the mask `lost` flipped."""
-    flips = equation.slot(Kind.MASK, principal.like(0), lambda x: x ^ principal, dormant, mask=lost)
+    flips = principal.like(0) if default is None else (default ^ principal) & lost
+    flips = equation.slot(Kind.MASK, flips, lambda x: x ^ principal, mask=lost)
     return equation.confirmed(principal ^ (flips & lost))
+
+
+def _aimed(equation: Equation) -> Term | None:
+    """Of the numbers that a remainder or a mask of low bits takes to `z`: `z`, or else the first within the aim."""
+    if equation.aim is None:
+        return None
+    z, (low, high) = equation.z, equation.aim
+    first = low + (z - low).apply(equation.op.name, equation.b)
+    return (((z < low) | (z > high)) & (first >= low) & (first <= high)).select(first, z)
 
 
 def _factor(equation: Equation, factor: Term, value: int | None) -> Term:
@@ -78,6 +88,8 @@ def _unwrapped(equation: Equation) -> Term:
         nearest = equation.into_domain(z) // period
         for candidate in (nearest - 1, nearest + 1, nearest):
             default = equation.admits(z + candidate * period).select(candidate, default)
+    elif (aimed := _aimed(equation)) is not None:
+        default = (aimed - z) // period
     return equation.confirmed(z + equation.slot(Kind.INTEGER, default, lambda x: x // period) * period)
 
 
@@ -111,7 +123,7 @@ _COMMUTATIVE: dict[str, Rule] = {
     "multiply": lambda equation: _factor(equation, equation.b, value_of(equation.forward_b)),
     "maximum": _extreme(1),
     "minimum": _extreme(-1),
-    "bitwise_and": lambda equation: _with_lost_bits(equation, equation.z, ~equation.b),
+    "bitwise_and": lambda equation: _with_lost_bits(equation, equation.z, ~equation.b, _aimed(equation)),
     "bitwise_or": lambda equation: _with_lost_bits(equation, equation.z, equation.b),
     "bitwise_xor": lambda equation: equation.z ^ equation.b,
 }

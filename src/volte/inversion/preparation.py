@@ -9,11 +9,14 @@ that depends on them has a shape that does not.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from volte.analysis.accesses import copied_array, has_loops
 from volte.errors import CompileError, Failure, NoSolution
 from volte.inversion.dependence import Dependents, dependents
+from volte.inversion.nests import NestsAsMaps, updates_behind
 from volte.inversion.totality import Selection
 from volte.ir import nodes
 from volte.ir.builder import Builder
@@ -21,13 +24,26 @@ from volte.ir.facts import Facts
 from volte.ir.index import Atom, Compound, Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, Shape, StackType, as_indices, fresh, open_axes, shape_of, variables_of
-from volte.ir.values import INT64, Var
-from volte.optimise.inlining import inline_calls, silenced
+from volte.ir.types import (
+    Operand,
+    Shape,
+    StackType,
+    as_indices,
+    element_of,
+    fresh,
+    is_array,
+    open_axes,
+    shape_of,
+    variables_of,
+)
+from volte.ir.values import INT64, TRUE, Var
+from volte.optimise.inlining import inline_calls
+from volte.optimise.silencing import silenced
 from volte.optimise.simplify import rebuild, simplify_region
 
 LONGEST_CHAIN = 24
 """Of maps that are merged into a select."""
+MOST_BITS, MOST_UNROLLED_OPS = 64, 600
 SHAPE_CHANGES = Failure(
     NoSolution, "a loop can be inverted only if its arrays keep their size, but {} becomes {}"
 )
@@ -38,6 +54,8 @@ def normalise(region: Region, facts: Facts) -> Region:
     region = inline_calls(silenced(region, "an inverse cannot undo that"), facts)
     region = simplify_region(region, facts)
     region = rebuild(Function("", region), _Normaliser(Builder(facts), region)).body
+    if any(isinstance(op, nodes.Update) for op in region.walk()):
+        region = rebuild(Function("", region), NestsAsMaps(Builder(facts), region)).body
     varying = dependents(region.ops, region.parameters)
     for op in region.walk():
         if isinstance(op, nodes.Call) and op in varying:
@@ -51,6 +69,38 @@ def normalise(region: Region, facts: Facts) -> Region:
                 cause = "cannot invert this: the size of its result is not known beforehand"
                 raise CompileError(cause, "keep the arrays that depend on unknowns at one size", op.location)
     return region
+
+
+def with_loops_over_bits_unrolled(region: Region, facts: Facts) -> Region | None:
+    """None if there is no such loop. Their steps may lose bits that the loop as a whole does not."""
+    varying = dependents(region.ops, region.parameters)
+    loops = {op for op in region.walk() if _is_loop_over_bits(op) and not varying.isdisjoint(op.results)}
+    return rebuild(Function("", region), _Unroller(Builder(facts), loops)).body if loops else None
+
+
+def _is_loop_over_bits(op: Op) -> bool:
+    if not isinstance(op, nodes.Loop) or op.exits_early or op.count.value not in range(MOST_BITS + 1):
+        return False
+    is_in_integers = all(not is_array(carry) and element_of(carry).is_integer for carry in op.carries)
+    return (
+        is_in_integers
+        and not has_loops(op.body)
+        and op.count.constant * len(list(op.body.walk())) <= MOST_UNROLLED_OPS
+    )
+
+
+class _Unroller(Rewriter):
+    def __init__(self, builder: Builder, loops: set[Op]) -> None:
+        super().__init__(builder)
+        self._loops = loops
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if not isinstance(op, nodes.Loop) or op not in self._loops:
+            return super().rewrite(op)
+        carries = self.operands(op.initial)
+        for index in range(op.count.constant):
+            carries = self.inline(op.body, (Index(index), *carries))[1:]
+        return carries
 
 
 def _is_select(op: Op) -> bool:
@@ -94,6 +144,15 @@ class _Normaliser(Rewriter):
             )
             self.builder.remember(key, values)
             return values
+        if (original := copied_array(op)) and original in self._varying and original not in self._merged:
+            # What is learned of a part of the copy then holds for the original too.
+            return (self.operand(original),)
+        if isinstance(op, nodes.Scatter) and op.result in self._varying and self._is_masked(op):
+            return (self._as_map(op),)
+        if isinstance(op, nodes.Scatter) and self._broadcasts(op):
+            return (self._with_values_first(op),)
+        if isinstance(op, nodes.Branch) and (sunk := self._with_writes_after(op)):
+            return sunk
         if isinstance(op, nodes.Loop) and op not in self._varying:
             fixed = [
                 k for k, carry in enumerate(op.carries) if carry in self._varying and self._settles(op, k)
@@ -109,6 +168,73 @@ class _Normaliser(Rewriter):
             if shapes and all(arm.defined.isdisjoint(sizes) for arm in op.regions):
                 return self._with_selected_shapes(op, shapes)
         return super().rewrite(op)
+
+    def _is_masked(self, op: nodes.Scatter) -> bool:
+        is_whole = op.indices == tuple(map(Index.of, op.body.parameters)) and self.builder.facts.same_shape(
+            self.indices(op.extents), self.indices(shape_of(op.array))
+        )
+        return is_whole and op.enabled != TRUE
+
+    def _as_map(self, op: nodes.Scatter) -> Operand:
+        builder, array = self.builder, self.operand(op.array)
+
+        def element(*point: Index) -> Operand:
+            old = builder.read(array, point)
+            enabled, value = self.inline(op.body, point)[:2]
+            return builder.select(
+                enabled, builder.apply(op.operator, old, value) if op.operator else value, old
+            )
+
+        return builder.map(shape_of(array), element)
+
+    def _broadcasts(self, op: nodes.Scatter) -> bool:
+        """Whether a plain write repeats the unknowns that it reads along one of its axes."""
+        reads = [read for read in op.body.ops if isinstance(read, nodes.Read) and read.array in self._varying]
+        is_plain = (
+            op.unique
+            and op.enabled == TRUE
+            and op.body.defined & variables_of(op.indices) == set(op.body.parameters)
+        )
+        mentioned = variables_of(index for read in reads for index in read.indices)
+        return bool(is_plain and reads and mentioned & op.body.defined < set(op.body.parameters))
+
+    def _with_values_first(self, op: nodes.Scatter) -> Operand:
+        builder, extents = self.builder, self.indices(op.extents)
+        values = builder.map(extents, lambda *point: self.inline(op.body, point)[1])
+
+        def write(*point: Index) -> tuple[Shape, Operand]:
+            self.bind(op.body.parameters, point)
+            return self.indices(op.indices), builder.read(values, point)
+
+        return builder.scatter(self.operand(op.array), extents, write, op.operator, unique=True)
+
+    def _with_writes_after(self, op: nodes.Branch) -> Sequence[Operand] | None:
+        """Where both arms write the same cells, the branch yields the values, and they are written after it."""
+        writes = [[updates_behind(result, arm) for result in arm.results] for arm in op.regions]
+        cells = [[(base, [write.indices for write in chain]) for base, chain in side] for side in writes]
+        inner = frozenset().union(*(arm.defined for arm in op.regions))
+        moved = [
+            k
+            for k, (base, places) in enumerate(cells[0])
+            if places
+            and op.results[k] in self._varying
+            and cells[1][k] == (base, places)
+            and inner.isdisjoint(variables_of((base, *itertools.chain(*places))))
+        ]
+        if not moved:
+            return None
+
+        def arm(side: int) -> Sequence[Operand]:
+            results = self.inline(op.regions[side])
+            written = self.operands(write.value for k in moved for write in writes[side][k][1])
+            return *written, *(result for k, result in enumerate(results) if k not in moved)
+
+        values = iter(self.builder.branch(self.operand(op.condition), lambda: arm(0), lambda: arm(1)))
+        arrays = {k: self.operand(cells[0][k][0]) for k in moved}
+        for k in moved:
+            for place in cells[0][k][1]:
+                arrays[k] = self.builder.update(arrays[k], self.indices(place), next(values))
+        return [arrays[k] if k in moved else next(values) for k in range(len(op.results))]
 
     def _with_selected_shapes(
         self, op: nodes.Branch, shapes: dict[Var, tuple[Shape, Shape]]
@@ -183,7 +309,9 @@ class _Unfolder:
             regions = [
                 _Unfolder(self._varying).region(part, count or len(part.results)) for part in op.regions
             ]
-            places = len(op.operands) - (len(op.indices) if isinstance(op, nodes.Read | nodes.Update) else 0)
+            places = len(op.operands)
+            if isinstance(op, nodes.Update) or (isinstance(op, nodes.Read) and op.array in self._varying):
+                places -= len(op.indices)
             operands = (*map(self._value, op.operands[:places]), *op.operands[places:])
             self._ops.append(
                 op.replace(operands, None, regions) if regions or operands != op.operands else op

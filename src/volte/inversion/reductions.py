@@ -10,10 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from volte.inversion import dense
 from volte.inversion.backward import elementwise
 from volte.inversion.blocks import Block, stand_in
 from volte.inversion.choosers import Choice
+from volte.inversion.comparing import Options, compare, conform, largest_of
 from volte.inversion.dense import array, element, total
 from volte.inversion.parameters import record
 from volte.inversion.plan import Elementwise, Method, Piece, Plan, Stuck
@@ -21,17 +24,22 @@ from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import State
 from volte.inversion.terms import Term
 from volte.inversion.totality import Cautious
+from volte.inversion.verdict import Verdict
 from volte.ir import nodes
 from volte.ir.folding import applied
 from volte.ir.index import ONE, ZERO, Index, product, ravel
 from volte.ir.nodes import Op, Region
 from volte.ir.table import neutral
-from volte.ir.types import ArrayType, Operand, constant, element_of, shape_of, use
+from volte.ir.types import ArrayType, Operand, Shape, constant, element_of, shape_of, use
 from volte.ir.values import Var
 from volte.optimise.dead_code import remove_dead_code
 
 if TYPE_CHECKING:
     from volte.inversion.emission import Emitter
+
+MOST_GROWTH = 2.0**-10
+"""Of rounding errors, to this share of the right-hand side, before a matrix is taken for singular."""
+FEW_ROWS = 4
 
 
 def _terms(op: Op) -> tuple[nodes.Reduce, Region, tuple[Index, ...]] | None:
@@ -123,14 +131,25 @@ class Product(Method):
         rows = shape_of(y)[self.row_axis] if self.excess else columns
         matrix = builder.map((rows, columns), lambda *at: forward.fork().inline(self.entry, at)[0])
 
+        regularity: list[Operand] = []
+
         def at(value: Operand, *place: Index) -> Term:
             return element(builder, value, *place)
 
         def solved(square: Operand, width: Index, right: Callable[..., Term]) -> Operand:
             sides = array(builder, (shape_of(square)[0], width), right)
             found, is_regular = dense.solved(builder, emitter.host, square, sides)
-            emitter.verdict.require(is_regular, "the matrix is singular, and no preimage was looked for")
-            return found
+            # Rounding seldom leaves a pivot that is exactly zero. The solution's size shows it instead.
+            growth = (
+                largest_of(builder, [found]) * largest_of(builder, [square]) * float(np.finfo(type.dtype).eps)
+            )
+            is_regular &= growth <= largest_of(builder, [sides]) * MOST_GROWTH
+            regularity.append(is_regular.operand)
+            host = emitter.host
+            assert host is not None
+            return builder.branch(
+                is_regular.operand, lambda: (found,), lambda: host.run("basic_solution", square, sides)
+            )[0]
 
         def applied_to(inverse: Callable[..., Term], values: Operand, *point: Index) -> Term:
             kept = {axis: index for axis, index in zip(self.axes, point, strict=True) if axis is not None}
@@ -175,10 +194,45 @@ class Product(Method):
                     shape,
                     lambda *p: at(x, *p) + applied_to(lambda *ij: at(found, *ij[::flip]), miss, *p),
                 )
+
+        self._require_in_range(emitter, x, rows, builder.all(regularity))
         emitter.bind(source, x)
         if emitter.measures and emitter.host:
             copies = Term(builder, product(shape[:summed] + shape[summed + 1 :])).cast(type)
             emitter.stretched(Term(builder, emitter.host.log_determinant(matrix)) * copies, is_logarithm=True)
+
+    def _require_in_range(self, emitter: Emitter, x: Operand, rows: Index, is_regular: Operand) -> None:
+        """If the matrix is singular, only multiplying again shows whether `x` is a solution."""
+        builder, forward, axis = emitter.builder, emitter.forward.fork(), self.row_axis
+        y = forward.operand(self.op.result)
+
+        def require(verdict: Verdict, image: Operand, target: Operand, scale: Operand) -> Sequence[Operand]:
+            reason = "the matrix is singular, and this value is not in its range"
+            compare(verdict, image, target, Options(), largest_of(builder, [scale]), reason)
+            return ()
+
+        def whole(verdict: Verdict) -> Sequence[Operand]:
+            (image,) = forward.inline(self.block.region, (x,))
+            return require(verdict, image, conform(verdict, y, shape_of(image)), y)
+
+        def one(inner: Emitter, *point: Index) -> Sequence[Operand]:
+            def guard(verdict: Verdict) -> Sequence[Operand]:
+                forward.bind(self.block.sources, (x,))
+                (image,) = forward.inline(self.op.regions[0], point)
+                side = builder.map((rows,), lambda i: builder.read(y, (*point[:axis], i, *point[axis + 1 :])))
+                return require(verdict, image, builder.read(y, point), side)
+
+            return inner.verdict.branch(is_regular, lambda _: (), guard)
+
+        if (
+            len(shape_of(y)) > 1
+            and not self.excess
+            and builder.facts.resolve(rows).value in range(FEW_ROWS + 1)
+        ):
+            # A branch around the whole would need `x` and `y` stored, which costs more than so small a product.
+            emitter.each(shape_of(y), False, one)
+        else:
+            emitter.verdict.branch(is_regular, lambda _: (), whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +248,12 @@ class Share(Method):
         if (found := _terms(op)) is None:
             return None
         reduction, body, extents = found
-        (operator,), type = reduction.operators, element_of(reduction.result)
+        return Share.among(state, op, reduction.operators[0], body, extents)
+
+    @staticmethod
+    def among(state: State, op: Op, operator: str, body: Region, extents: Shape) -> Share | None:
+        """`body` gives a term, from a point of the extents."""
+        type = element_of(op.result)
         if operator == "multiply" and not type.is_float:
             return None
         terms = Var(ArrayType(type, extents))

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 MOST_STEPS = 300
 MOST_OPEN_STEPS = 24
 """Before a bracket is found."""
+FLAT_ROUNDINGS = 64
 SCANNED = 256
 """Pieces of the domain."""
 FARTHEST_SEED = 8
@@ -155,7 +156,9 @@ class _Search:
                 & (length * length <= scale * abs(x))
             )
             settled = settled & (fits | ~bracketed) & (abs(slope) < math.inf) & newton.equals(x - change)
-            exact = abs(residual) <= size.apply("minimum", 1e30) * (epsilon * 0.5)
+            # On a flat piece no step can take off what rounding has left.
+            roundings = slope.equals(0).select(x.like(FLAT_ROUNDINGS), 0.5)
+            exact = abs(residual) <= size.apply("minimum", 1e30) * roundings * epsilon
             stuck = (abs(following - x) <= scale) | ((length <= scale) & (abs(residual) <= tolerance))
             lost = ~bracketed & (~(length < math.inf) | (count >= MOST_OPEN_STEPS))
             stops = exact | stuck | lost | (count >= MOST_STEPS - 1)

@@ -98,6 +98,11 @@ def _converted(equation: Equation) -> Term:
     return equation.confirmed(z.cast(source)) if target.bits > source.bits else z.cast(source)
 
 
+def _reinterpreted(equation: Equation) -> Term:
+    builder = equation.z.builder
+    return Term(builder, builder.apply("reinterpret", equation.z.operand, type=equation.type))
+
+
 SHARED_RULES: Rules = {
     **{("add", (side,)): lambda equation: equation.z - equation.b for side in (0, 1)},
     ("subtract", (0,)): lambda equation: equation.z + equation.b,
@@ -109,4 +114,5 @@ SHARED_RULES: Rules = {
     ("select", (1,)): _selected,
     ("select", (2,)): _selected,
     ("cast", (0,)): _converted,
+    ("reinterpret", (0,)): _reinterpreted,
 }

@@ -25,7 +25,7 @@ from collections.abc import Sequence
 
 from volte.inversion import plan, untangling
 from volte.inversion.backward import backward_step, entangled, written_cells
-from volte.inversion.blocks import Block
+from volte.inversion.blocks import Block, ancestors, groups
 from volte.inversion.dependence import dependents, sliced
 from volte.inversion.footprints import Footprint, Knowledge, contains, covered, disjoint, whole
 from volte.inversion.guesses import Guess
@@ -34,12 +34,13 @@ from volte.inversion.setting import Setting
 from volte.inversion.slots import Kind, Slot
 from volte.inversion.state import State, variable
 from volte.inversion.sweeps import fills
+from volte.inversion.systems import System
 from volte.inversion.totality import is_condition
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import ZERO, product
 from volte.ir.nodes import Op, Region
-from volte.ir.types import element_of, is_array, shape_of
+from volte.ir.types import element_of, is_array, shape_of, value_of
 from volte.ir.values import Var
 
 FORWARD, BACKWARD, WITH_DORMANT_SLOTS, WITH_SLOTS = range(4)
@@ -55,7 +56,8 @@ def schedule(
     except _NotFree:
         planned = _Scheduler(region, targets, facts, setting, insists=True).run(may_choose)
     chosen = (step.var for step in planned.steps if isinstance(step, plan.Choose))
-    if planned.overdetermined and any(element_of(var).is_float for var in chosen):
+    is_wide = any(isinstance(step, System) and step.excess == -1 for step in planned.steps)
+    if planned.overdetermined and (is_wide or any(element_of(var).is_float for var in chosen)):
         return _Scheduler(region, targets, facts, setting, insists=True).run_as_one_block() or planned
     return planned
 
@@ -158,6 +160,10 @@ class _Scheduler:
 
     def _has_rival(self, op: Op) -> bool:
         """Whether another equation on the same unknown may tell what this one would leave to a slot."""
+        # The digits of an integer are not all taken straight from it.
+        is_integral = isinstance(op, nodes.Apply | nodes.Map) and element_of(op.results[0]).is_integer
+        if is_integral and any(groups(self._state, op, list(self._equations()))):
+            return True
         users = (other for var in self._state.missing(op) for other in self._users[var] if other is not op)
         return any(not self._unused.isdisjoint(other.results) for other in users)
 
@@ -276,7 +282,8 @@ class _Scheduler:
         if earlier == after:
             return
         pieces = tuple(piece for piece in after.pieces if disjoint(self._facts, piece, written))
-        before = Knowledge(after.shape, (*after.holes, written), pieces)
+        holes = (hole for hole in after.holes if not hole.cell or hole.cell != written.cell)
+        before = Knowledge(after.shape, (*holes, written), pieces)
         others = (piece for piece in after.pieces if piece not in pieces)
         self._straddled[op] = not all(
             not piece.computed and contains(self._facts, after.shape, written, piece) for piece in others
@@ -426,6 +433,7 @@ class _Scheduler:
 
     def _choose(self) -> None:
         var, op, default = self._candidate()
+        var = self._bounded(var)
         location = op.location if op else None
         known = self._state.knowledge(var) if is_array(var) else Knowledge((), ())
         holes = known.open_holes(self._facts)
@@ -460,6 +468,19 @@ class _Scheduler:
                     return lost[0], op, 0
         target = next(var for var in self._targets if var in self._state.unknown)
         return target, next(reversed(self._users[target]), None), 0
+
+    def _bounded(self, var: Var) -> Var:
+        """For an integer without a domain, the narrowest target behind it that has one, so that a search ends."""
+        state, domains = self._state, self._state.setting.domains
+        if var in domains or var in state.setting.counts or is_array(var) or not element_of(var).is_integer:
+            return var
+        behind, widths = ancestors(state, [var]), {}
+        for target in self._targets:
+            if target in behind and target in domains and not is_array(target):
+                low, high = map(value_of, domains[target])
+                if element_of(target).is_integer and low is not None and high is not None:
+                    widths[target] = high - low
+        return min(widths, key=widths.__getitem__, default=var)
 
     def _origin(self, var: Var) -> tuple[Var, int]:
         """Where a chain of one-operand ops starts, and its length. Choosing there spares the chain's guards."""

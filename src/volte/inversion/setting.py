@@ -35,6 +35,9 @@ class Host(Protocol):
 
     def log_determinant(self, matrix: Operand) -> Operand: ...
 
+    def run(self, name: str, *operands: Operand) -> Sequence[Operand]:
+        """Emit a function of `api/inverting/matrices.py`, and give the leaves of its result."""
+
     def fixed(self, index: Index) -> int | None:
         """The value in this call, if a guard can make it the value in every call."""
 

@@ -25,7 +25,7 @@ from volte.inversion.totality import Cautious
 from volte.inversion.verdict import Verdict
 from volte.ir import nodes
 from volte.ir.facts import Facts
-from volte.ir.index import Index, minimum
+from volte.ir.index import ONE, Index, minimum
 from volte.ir.nodes import Op, Region
 from volte.ir.types import (
     Operand,
@@ -165,6 +165,8 @@ class Sweep(Method):
     outputs: tuple[tuple[Var, Footprint], ...]
     is_exact: bool
     """Whether the sweep uses every equation."""
+    echoes: tuple[tuple[int, int], ...]
+    """Each carry that is the last step's output, with that output. Read from there, it ties no step to the last."""
 
     @staticmethod
     def of(state: State, op: nodes.Loop, equations: Sequence[Var]) -> Sweep | None:
@@ -177,11 +179,8 @@ class Sweep(Method):
         if None in inputs or (inputs and scalars):
             return None
         reads = dict(filter(None, inputs))
-        region = Region(
-            (),
-            tuple(inner for inner in op.body.ops if inner not in reads),
-            tuple(a.value for _, a, _ in outputs),
-        )
+        values = tuple(access.value for _, access, _ in outputs)
+        region = Region((), tuple(inner for inner in op.body.ops if inner not in reads), values)
         loop = (
             stand_in(op.results, lambda: op.replace((minimum(op.count, 1), *op.initial)), op)
             if scalars
@@ -203,6 +202,7 @@ class Sweep(Method):
             tuple(reads.values()),
             arrays,
             is_exact,
+            tuple((k, values.index(value)) for k, value in enumerate(op.following) if value in values),
             slots=slots,
         )
 
@@ -247,11 +247,11 @@ class Sweep(Method):
             return builder.full(forward.sizes(shape_of(var)), zero) if is_array(var) else zero
 
         def advance(index: Index, verdict: Verdict, *carries: Operand) -> Sequence[Operand]:
-            def given(position: int) -> Operand:
+            def given(position: int, step: Index = index) -> Operand:
                 written = self.outputs[position][1]
 
                 def element(*at: Index) -> Operand:
-                    return cells.read(forward, finals[position], written, (index, *at))
+                    return cells.read(forward.fork(), finals[position], written, (step, *at))
 
                 return (
                     builder.map(forward.sizes(written.extents[1:]), element)
@@ -260,6 +260,11 @@ class Sweep(Method):
                 )
 
             forward.bind((op.index, *sources, *op.carries), (index, *carries))
+            for k, position in self.echoes:
+                first = forward.operand(op.initial[k])
+                is_first = builder.apply("less", index, ONE)
+                (state,) = builder.branch(is_first, lambda: [first], lambda: [given(position, index - 1)])
+                forward.bind((op.carries[k],), (state,))
             inner = emitter.within(verdict, index)
             inner.domains.update(
                 {p.value: inner.domains[p.array] for p in self.pieces if p.array in inner.domains}

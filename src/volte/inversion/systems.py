@@ -1,6 +1,6 @@
 """Equations in several floats that have no closed form: Newton's method, damped as by Levenberg and Marquardt.
 
-The unknowns and the equations are each laid out as one vector, so the Jacobian is dense. With more equations
+The unknowns and the equations are each laid out as one vector, so the Jacobian is a band or dense. With more equations
 than unknowns the search is for least squares, and with fewer for a solution near the seed. As for a single
 root, the derivatives are those of Newton steps from the solution.
 """
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from volte.autodiff.custom import with_slope_of
-from volte.inversion import dense
+from volte.inversion import bands, dense
 from volte.inversion.blocks import Block
 from volte.inversion.choosers import Choice
 from volte.inversion.dense import array, element, total
@@ -59,11 +59,8 @@ class System(Method):
 
     @property
     def text(self) -> str:
-        return (
-            "solved as a dense linear system"
-            if self.is_linear
-            else "solved numerically, with a dense Jacobian"
-        )
+        how = "as a linear system" if self.is_linear else "numerically"
+        return f"solved {how}, with a dense or banded Jacobian"
 
     @property
     def is_numeric(self) -> bool:
@@ -156,6 +153,17 @@ class _Search:
 
     def _correction(self, x: Operand, damping: Term) -> Operand:
         """What to take off x. Without damping it is Newton's step, or Gauss's."""
+        builder = self.builder
+        if not self.host or not bands.is_worthwhile(self.host, *self._columns):
+            return self._dense_correction(x, damping)
+        # Among many solutions, the least damping picks the nearest.
+        problem = self._errors, damping.apply("maximum", LEAST_DAMPING**1.25 if self.excess == -1 else 0)
+        change, _, fits = bands.factored(builder, self.host, self.function, x, self.bits, problem)
+        return builder.branch(
+            fits.operand, lambda: (change.operand,), lambda: (self._dense_correction(x, damping),)
+        )[0]
+
+    def _dense_correction(self, x: Operand, damping: Term) -> Operand:
         builder, at, is_wide = self.builder, self._at, self.excess == -1
         values, slopes = dense.linearised(builder, self.function, x, is_wide)
         errors = self._errors(values)

@@ -13,6 +13,7 @@ The region's free variables are known. The laws, where `ok` is that the solution
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,19 +25,29 @@ from volte.inversion.comparing import Options, compare, confine, conform, conver
 from volte.inversion.dependence import dependents
 from volte.inversion.domains import Domain, spread
 from volte.inversion.emission import Emitter
+from volte.inversion.guesses import Spectrum
 from volte.inversion.parameters import record
 from volte.inversion.plan import Stuck
-from volte.inversion.preparation import expose_equations, normalise
+from volte.inversion.preparation import expose_equations, normalise, with_loops_over_bits_unrolled
 from volte.inversion.reductions import Product
 from volte.inversion.remarks import note_steps
 from volte.inversion.scheduler import schedule
 from volte.inversion.setting import Host, Setting
-from volte.inversion.shortcuts import Shortcut
+from volte.inversion.shortcuts import Linear, Shortcut
 from volte.inversion.slots import Slot, addresses
 from volte.inversion.state import variable
 from volte.inversion.systems import System
 from volte.inversion.totality import Cautious
-from volte.inversion.verdict import FINE, NOTHING, Measuring, Reasons, Searching, Verdict
+from volte.inversion.verdict import (
+    FINE,
+    NOT_FOUND,
+    NOTHING,
+    OTHERS_MAY_WORK,
+    Measuring,
+    Reasons,
+    Searching,
+    Verdict,
+)
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Apply, Function, Loop, Op, Region
@@ -53,7 +64,7 @@ __all__ = ["Inversion", "Options", "Solution"]
 class Solution:
     values: tuple[Operand, ...]
     verdict: Verdict
-    heading: str
+    doubt: str = ""
     """Tells a target that has no preimage from one for which none was found."""
 
     def insist(self) -> None:
@@ -63,11 +74,20 @@ class Solution:
         for reason, number in self.verdict.reasons.codes.items() if code != FINE else ():
             builder.location = where = reason.location or outer
             line = f' (line {where.line} of "{where.file}": {where.text})' if where else ""
-            message = f"{self.heading}: {reason.text}{line}".replace("{", "{{").replace("}", "}}")
+            message = f"no solution{self.doubt or reason.doubt}: {reason.text}{line}".replace(
+                "{", "{{"
+            ).replace("}", "}}")
             builder.check(
                 builder.apply("not_equal", code, Constant(number, INT32)), Failure(NoSolution, message)
             )
         builder.location = outer
+
+
+class _Opener(Cautious):
+    """The replay must see the checks within a user's function that has a rule."""
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        return Rewriter.rewrite(self, op) if isinstance(op, Linear) else super().rewrite(op)
 
 
 class Inversion:
@@ -83,8 +103,8 @@ class Inversion:
         self._builder, self._options, self._host = builder, options or Options(), host
         self.domains = domains or [None] * len(region.parameters)
         self._region = region = normalise(region, builder.facts)
-        if any(isinstance(op, Shortcut) for op in region.walk()):
-            self._region = normalise(Cautious(builder, wary=False).localised(region), builder.facts)
+        if any(type(op) is Shortcut for op in region.walk()):
+            self._region = normalise(_Opener(builder, wary=False).localised(region), builder.facts)
         self._varying = dependents(
             (*region.ops, *self._region.ops), (*region.parameters, *self._region.parameters)
         )
@@ -94,6 +114,10 @@ class Inversion:
             # A value that takes its derivative from elsewhere looks like one with two unknown operands.
             plain = self._planned(simplify_for_running(Function("", region)).body)
             self.plan = self.plan if plain.is_numeric or plain.chooses else plain
+        if self.plan.slots and (unrolled := with_loops_over_bits_unrolled(region, builder.facts)):
+            with contextlib.suppress(CompileError):
+                flat = self._planned(unrolled)
+                self.plan = self.plan if flat.slots or flat.is_numeric else flat
         self.unknowns = self._region.parameters
         self.slots: dict[str, Slot] = addresses(self.plan.slots, builder.location)
         self.ranks = {address: len(self.plan.slots[slot]) for address, slot in self.slots.items()}
@@ -121,7 +145,7 @@ class Inversion:
 
     def record(self, arguments: Sequence[Operand]) -> dict[str, Operand]:
         """The parameters with which `solve` gives these arguments. Raises what the region would."""
-        Rewriter(self._builder).inline(self._region, arguments)
+        Cautious(self._builder, wary=False).inline(self._region, arguments)
         forward = Cautious(self._builder, wary=False)
         if self.slots:
             forward.inline(self.plan.region, arguments)
@@ -165,7 +189,7 @@ class Inversion:
         verdict = Verdict(self._builder, Reasons())
         values = self._confined(verdict, values)
         self._replay(verdict, values, self._converted(verdict, targets), True)
-        return Solution(values, verdict, "no solution")
+        return Solution(values, verdict)
 
     def image(self, values: Sequence[Operand], region: Region | None = None) -> tuple[Operand, ...]:
         """The results of the region, or of another on the same unknowns, for values that it may not accept."""
@@ -199,10 +223,8 @@ class Inversion:
         values = self._confined(verdict, emitter.run(planned, given))
         unproved = any(step.needs_replay for step in planned.walk() if isinstance(step, plan.Method))
         self._replay(verdict, values, targets, self._options.check or planned.overdetermined or unproved)
-        heading = "no solution found" if planned.is_numeric else "no solution"
-        if any(not slot.dormant for slot in self.slots.values()):
-            heading += " with these parameters"
-        return Solution(values, verdict, heading)
+        has_parameters = any(not slot.dormant for slot in self.slots.values())
+        return Solution(values, verdict, NOT_FOUND * planned.is_numeric + OTHERS_MAY_WORK * has_parameters)
 
     def _replay(
         self, verdict: Verdict, values: Sequence[Operand], targets: Sequence[Operand], compares: bool
@@ -220,7 +242,7 @@ class Inversion:
         if not compares:
             return
         outer = builder.location
-        mixes = any(isinstance(step, Product | System | plan.Rewind) for step in self.plan.walk())
+        mixes = any(isinstance(step, Product | Spectrum | System | plan.Rewind) for step in self.plan.walk())
         largest = largest_of(builder, targets if mixes else ())
         for source, result, target in zip(self._region.results, results, targets, strict=True):
             var = variable(source)

@@ -25,6 +25,7 @@ from volte.ir.values import FALSE, FLOAT64, INT32, TRUE, Constant
 
 FINE = Constant(2**31 - 1, INT32)
 """Above every code, so that `minimum` finds the earliest failure among elements."""
+NOT_FOUND, OTHERS_MAY_WORK = " found", " with these parameters"
 NO_LOSS = Constant(0.0, FLOAT64)
 NOTHING = Constant(-0.0, FLOAT64)
 """The zero that sums drop."""
@@ -34,6 +35,8 @@ NOTHING = Constant(-0.0, FLOAT64)
 class Reason:
     text: str
     location: Location | None
+    doubt: str
+    """Words that follow "no solution", unless the failure shows that there is none."""
 
 
 @dataclass(slots=True)
@@ -41,9 +44,11 @@ class Reasons:
     """What each code stands for."""
 
     codes: dict[Reason, int] = field(default_factory=dict)
+    doubt: str = ""
+    """For the guards from here on: a step before them may have passed over a preimage that they would accept."""
 
     def code(self, text: str, location: Location | None) -> Constant:
-        return Constant(self.codes.setdefault(Reason(text, location), len(self.codes)), INT32)
+        return Constant(self.codes.setdefault(Reason(text, location, self.doubt), len(self.codes)), INT32)
 
 
 @dataclass
@@ -162,3 +167,7 @@ class Searching(Verdict):
         later, also = (Term(self.builder, value) for value in extra[1:])
         counts = Term(self.builder, self.ok) & (later >= 0)
         self.extra = extra[0], counts.select(later, pivot).operand, (endless | also).operand
+
+    def give_up_on_failure(self, earlier: Sequence[Operand]) -> None:
+        """If a guard has failed, no digit that was read since `extra` had these values need be raised."""
+        self.extra = self.extra[0], self.builder.select(self.ok, self.extra[1], earlier[1]), self.extra[2]

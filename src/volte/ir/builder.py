@@ -312,10 +312,20 @@ class Builder:
         schedule: Schedule = SEQUENTIAL,
     ) -> tuple[Operand, ...]:
         """A loop that runs to its end and keeps its shapes: `body(index, *carries)` gives the next carries."""
+        return self.stoppable_loop(count, initial, lambda *values: (TRUE, *body(*values)), schedule)
+
+    def stoppable_loop(
+        self,
+        count: Index,
+        initial: Sequence[Operand],
+        body: Callable[..., Sequence[Operand]],
+        schedule: Schedule = SEQUENTIAL,
+    ) -> tuple[Operand, ...]:
+        """As `loop`, for a body that first gives whether to proceed."""
         with self.inside(self.scope((count,))) as scope:
             (index,) = scope.indices
             carries = [scope.parameter(fresh(value.type)) for value in initial]
-            region = scope.close((TRUE, *body(index, *carries)))
+            region = scope.close(body(index, *carries))
         return self.emit_loop(count, initial, region, schedule)
 
     def emit_loop(

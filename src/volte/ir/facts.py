@@ -15,14 +15,17 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from volte.ir.index import ONE, Atom, Compound, Index, combine, ravel
-from volte.ir.nodes import Apply
+from volte.ir.nodes import Apply, Branch
 from volte.ir.types import Operand
-from volte.ir.values import BOOL, INT64_RANGE, Constant, Interval, Var
+from volte.ir.values import BOOL, FALSE, INT64_RANGE, TRUE, Constant, Interval, Var
 
 MOST_STEPS = 80
 """Per proof, so that passes stay linear in the size of the program."""
 MOST_BOUNDS = 6
 """Per atom and side; the latest are kept."""
+
+DEEPEST_CONDITION = 32
+"""Levels of `and`, `or` and `not` to learn from. After many a `return`, whether to go on is one long chain of them."""
 
 Bound = tuple[Index, Index]
 """`(scale, limit)`: `scale * atom` lies on one side of `limit`, and `scale` is positive."""
@@ -116,18 +119,23 @@ class Facts:
         self.assume_nonnegative(extent - 1)
         self.assume_nonnegative(extent - 1 - Index.of(var))
 
-    def assume(self, condition: Operand, truth: bool = True) -> None:
-        if not isinstance(condition, Var):
+    def assume(self, condition: Operand, truth: bool = True, depth: int = 0) -> None:
+        if not isinstance(condition, Var) or depth > DEEPEST_CONDITION:
             return
         self._conditions[condition] = truth
         op = condition.definition
+        if isinstance(op, Branch):
+            # `a and b` is a branch on `a` whose other side is false.
+            for side, arm in zip((True, False), op.regions, strict=True):
+                if arm.results[op.results.index(condition)] == (FALSE if truth else TRUE):
+                    self.assume(op.condition, not side)
         if not isinstance(op, Apply):
             return
         if op.name == "invert":
-            self.assume(op.operands[0], not truth)
+            self.assume(op.operands[0], not truth, depth + 1)
         elif op.name == ("bitwise_and" if truth else "bitwise_or"):
             for part in op.operands:
-                self.assume(part, truth)
+                self.assume(part, truth, depth + 1)
         elif op.name in ("less", "less_equal", "equal", "not_equal"):
             left, right = op.operands
             if isinstance(left, Index) and isinstance(right, Index):

@@ -20,7 +20,7 @@ from volte.ir import table
 from volte.ir.facts import Facts
 from volte.ir.index import ZERO, Index, maximum, minimum
 from volte.ir.nodes import Apply
-from volte.ir.types import Operand, constant, element_of, value_of
+from volte.ir.types import Operand, constant, element_of, value_of, variable_of
 from volte.ir.values import BOOL, FALSE, INT64, INT64_RANGE, TRUE, Constant, Interval, Scalar, Var
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ def fold(builder: Builder, name: str, operands: Sequence[Operand], type: Scalar)
 
 def applied(operand: Operand, name: str) -> tuple[Operand, ...] | None:
     """The operands of the operation that gives this value, if it has this name."""
-    var = operand.atom if isinstance(operand, Index) else operand
-    if isinstance(var, Var) and isinstance(op := var.definition, Apply) and op.name == name:
+    if (var := variable_of(operand)) and isinstance(op := var.definition, Apply) and op.name == name:
         return op.operands
     return None
 

@@ -25,7 +25,11 @@ Kind = Literal["floor_divide", "minimum", "maximum"]
 
 
 class Compound:
-    """An atom that is not a variable. Equal ones are identical. A divisor is never negative; `x // 0` is 0."""
+    """An atom that is not a variable. Equal ones are identical.
+
+    `x // 0` is 0. A divisor is negative only where a pass has moved the quotient out of the branch that rules that
+    out; it then counts as 1, which keeps the value inside the atom's interval.
+    """
 
     __slots__ = ("__weakref__", "interval", "kind", "left", "order", "right", "variables")
     _serials = itertools.count(1)
@@ -44,6 +48,8 @@ class Compound:
 
 Atom = Var | Compound
 Monomial = tuple[Atom, ...]
+Terms = tuple[tuple[Monomial, int], ...]
+_NO_VARIABLES: frozenset[Var] = frozenset()
 _compounds: weakref.WeakValueDictionary[tuple[Kind, Index, Index], Compound] = weakref.WeakValueDictionary()
 
 
@@ -51,19 +57,19 @@ class Index:
     __slots__ = ("_hash", "_interval", "constant", "terms", "variables")
     type = INT64
 
-    def __init__(self, constant: int, terms: tuple[tuple[Monomial, int], ...] = ()) -> None:
+    def __init__(self, constant: int, terms: Terms = (), variables: frozenset[Var] | None = None) -> None:
+        """Whoever knows the `variables` already may say so."""
         self.constant = constant
         self.terms = terms
         """Newest atom first, both among the terms and within each."""
-        self._hash = hash((constant, terms))
+        self._hash: int | None = None
         self._interval: Interval | None = None
-        self.variables: frozenset[Var]
-        if len(terms) == 1 and len(terms[0][0]) == 1:
-            self.variables = terms[0][0][0].variables
-        else:
-            self.variables = frozenset().union(
-                *(atom.variables for monomial, _ in terms for atom in monomial)
-            )
+        if variables is None:
+            variables = _NO_VARIABLES
+            for monomial, _ in terms:
+                for atom in monomial:
+                    variables = variables | atom.variables if variables else atom.variables
+        self.variables: frozenset[Var] = variables
 
     @staticmethod
     def of(value: Index | Atom | int) -> Index:
@@ -77,6 +83,8 @@ class Index:
         return isinstance(other, int) and not self.terms and self.constant == other
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, self.terms))
         return self._hash
 
     def __repr__(self) -> str:
@@ -119,11 +127,13 @@ class Index:
         if self._interval is None:
             low = high = self.constant
             for monomial, coefficient in self.terms:
-                term = (coefficient, coefficient)
-                for atom in monomial:
-                    products = [a * b for a in term for b in atom.interval]
-                    term = (min(products), max(products))
-                low, high = low + term[0], high + term[1]
+                least, most = monomial[0].interval
+                for atom in monomial[1:]:
+                    products = [a * b for a in (least, most) for b in atom.interval]
+                    least, most = min(products), max(products)
+                if coefficient < 0:
+                    least, most = most, least
+                low, high = low + coefficient * least, high + coefficient * most
             self._interval = (low, high)
         return self._interval
 
@@ -169,7 +179,9 @@ class Index:
                 if isinstance(atom, Var):
                     coefficient *= int(values[atom])
                 else:
-                    coefficient *= _apply(atom.kind, atom.left.evaluate(values), atom.right.evaluate(values))
+                    left, right = atom.left.evaluate(values), atom.right.evaluate(values)
+                    is_ahead_of_its_guard = atom.kind == "floor_divide" and right < 0
+                    coefficient *= left if is_ahead_of_its_guard else _apply(atom.kind, left, right)
             total += coefficient
         return total
 
@@ -177,22 +189,25 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.constant + other, self.terms)
-        if not other.terms or not self.terms:
-            return Index(self.constant + other.constant, self.terms or other.terms)
-        sums = dict(self.terms)
-        for monomial, coefficient in other.terms:
-            sums[monomial] = sums.get(monomial, 0) + coefficient
-        sums[()] = self.constant + other.constant
-        return _collect(sums)
+            return Index(self.constant + other, self.terms, self.variables) if other else self
+        return self._plus(other, 1) if self.terms else other + self.constant
 
     __radd__ = __add__
+
+    def _plus(self, other: Index, factor: int) -> Index:
+        if not other.terms:
+            return self + factor * other.constant
+        sums = dict(self.terms)
+        for monomial, coefficient in other.terms:
+            sums[monomial] = sums.get(monomial, 0) + factor * coefficient
+        sums[()] = self.constant + factor * other.constant
+        return _collect(sums)
 
     def __neg__(self) -> Index:
         return self * -1
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other
+        return self + -other if isinstance(other, int) else self._plus(other, -1)
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
@@ -201,7 +216,8 @@ class Index:
         if isinstance(other, int):
             if other in (0, 1):
                 return self if other else ZERO
-            return Index(self.constant * other, tuple((monomial, c * other) for monomial, c in self.terms))
+            terms = tuple([(monomial, coefficient * other) for monomial, coefficient in self.terms])
+            return Index(self.constant * other, terms, self.variables)
         if not other.terms:
             return self * other.constant
         if not self.terms:
@@ -223,8 +239,9 @@ class Index:
 
     def rebuild(self, replace: Callable[[Atom], Index | None]) -> Index:
         """This expression with its atoms replaced; None keeps one."""
-        if (only := self.atom) is not None:
-            return replace(only) or self
+        if len(self.terms) == 1 and len(self.terms[0][0]) == 1:
+            (((only,), coefficient),) = self.terms
+            return self if (new := replace(only)) is None else new * coefficient + self.constant
         replaced = {atom: new for atom in set(self.atoms()) if (new := replace(atom)) is not None}
         if not replaced:
             return self

@@ -26,7 +26,7 @@ from typing import Any, Self
 import numpy as np
 
 from volte.errors import Failure, GuardFailed, Location
-from volte.ir.index import Index
+from volte.ir.index import ZERO, Index
 from volte.ir.types import Operand, Shape, StackType, as_index, as_indices, as_var, is_array, variables_of
 from volte.ir.values import TRUE, Scalar, Var
 
@@ -52,10 +52,12 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every op at every depth, each before those within it."""
-        for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+        # Not recursive, since nested generators would hand each op up through every level.
+        pending = list(self.ops[::-1])
+        while pending:
+            yield (op := pending.pop())
+            for region in op.regions[::-1]:
+                pending += region.ops[::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,6 +238,11 @@ class Parallel(Op):
     def space(self) -> tuple[tuple[Var, Index], ...]:
         return tuple(zip(self.body.parameters, self.extents, strict=True))
 
+    @property
+    def point(self) -> Shape:
+        """The indices as the body spells them: along an axis of extent 1, that is 0."""
+        return tuple(ZERO if extent == 1 else Index.of(var) for var, extent in self.space)
+
 
 class Map(Parallel):
     """`(*extents)`: one array for each scalar that the body yields."""
@@ -291,6 +298,10 @@ class Schedule:
     or None for an array that is updated in place at cells which no other iteration touches."""
     obstacle: str | None = None
     """Otherwise, why not, once that is known. Empty for the compiler's own loops, which concern no user."""
+    in_step: tuple[str | None, ...] | None = None
+    """In place of `reductions`, for a loop that may run in vectors which keep their order, but not in threads."""
+    prefetch: int = 0
+    """How many elements further on the arrays that the loop writes will be wanted next."""
     lanes: int = 1
     """How many iterations run at once, in vectors."""
     tail_lanes: int = 1
@@ -300,6 +311,16 @@ class Schedule:
     """Whether the loop takes what is left when an interior has been split off."""
     promised: bool = False
     """Whether the user says that the iterations are independent. `keep_promises` turns that into `reductions`."""
+
+    def keeping(self, positions: Sequence[int]) -> Schedule:
+        """For the loop with only these of its carries."""
+        reductions, in_step = (
+            None if operators is None else tuple(operators[k] for k in positions)
+            for operators in (self.reductions, self.in_step)
+        )
+        return (
+            self if reductions is in_step is None else replace(self, reductions=reductions, in_step=in_step)
+        )
 
 
 SEQUENTIAL = Schedule()

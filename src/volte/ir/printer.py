@@ -102,7 +102,7 @@ class _Printer:
     def loop(self, op: nodes.Loop) -> str:
         words = ["independent"] * op.independent + ["threaded"] * op.schedule.threaded
         words += [f"{op.schedule.lanes}-lane"] * (op.schedule.lanes > 1)
-        words += ["loop", self.name(op.index)]
+        words += [type(op).__name__.lower(), self.name(op.index)]
         words += ["<", self.operand(op.count)] * (op.count != nodes.FOREVER)
         carries = [
             f"{self.declare((carry,))} = {self.operand(initial)}"

@@ -6,8 +6,7 @@ never bound stand for themselves, so a region can be inlined wherever its free v
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from volte.ir import nodes
 from volte.ir.builder import Builder
@@ -118,6 +117,13 @@ class Rewriter:
                 op.body, [ZERO if size == 1 else i for i, size in zip(indices, extents, strict=True)]
             )
 
+        return self.emit_like(op, extents, element)
+
+    def emit_like(
+        self, op: nodes.Parallel, extents: Shape, element: Callable[..., Sequence[Operand]]
+    ) -> Sequence[Operand]:
+        """An op of the same kind, with these extents and with `element(*indices)` for its body."""
+        builder = self.builder
         body = builder.parallel_body(extents, element)
         if isinstance(op, nodes.Reduce):
             return builder.emit_reduce(op.operators, extents, body)
@@ -142,12 +148,7 @@ class Rewriter:
                 arguments[k] = scope.parameter(fresh(results[k].type, open_axes(op.carries[k])))
             proceed, *following = self.inline(op.body, (Index.of(scope.parameters[0]), *arguments))
             body = scope.close((proceed, *(following[k] for k in changing)))
-        schedule = op.schedule
-        if schedule.reductions is not None:
-            schedule = dataclasses.replace(
-                schedule, reductions=tuple(schedule.reductions[k] for k in changing)
-            )
-        finals = builder.emit_loop(count, [results[k] for k in changing], body, schedule)
+        finals = builder.emit_loop(count, [results[k] for k in changing], body, op.schedule.keeping(changing))
         for k, final in zip(changing, finals, strict=True):
             results[k] = final
         return results

@@ -103,6 +103,8 @@ OPERATIONS: dict[str, Operation] = {
     "select": Operation(3, ANY, lambda condition, a, b: a if condition else b),
     # As `astype`. The interpreter converts every result to its type, so there is nothing more to do.
     "cast": Operation(1, ANY, lambda value: value),
+    # As `view`, between a float and an integer of its width. `evaluate` knows the result's type.
+    "reinterpret": Operation(1, NUMBERS, lambda value: value),
     "sqrt": Operation(1, FLOATS, np.sqrt, cost=8),
     "erf": Operation(1, FLOATS, math.erf, cost=40),
     "erfc": Operation(1, FLOATS, math.erfc, cost=40),
@@ -119,6 +121,9 @@ OPERATIONS: dict[str, Operation] = {
     },
 }
 
+CONVERSIONS = ("cast", "reinterpret")
+"""The operations whose result has a type of its own."""
+
 REDUCTIONS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
 """The operators of `Reduce` and `Scatter`."""
 
@@ -126,6 +131,8 @@ REDUCTIONS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_o
 def evaluate(name: str, operands: list[Any], result: Scalar) -> Any:
     """Apply an operation to NumPy scalars. The caller silences NumPy's warnings."""
     value = OPERATIONS[name].evaluate(*operands)
+    if name == "reinterpret":
+        return value.view(result.dtype)
     return value if type(value) is result.dtype.type else np.asarray(value).astype(result.dtype)[()]
 
 
@@ -140,3 +147,8 @@ def neutral(operator: str, type: Scalar) -> Operand:
         "bitwise_and": -1,
     }
     return constant(values.get(operator, 0), type)
+
+
+def exact_identity(operator: str, type: Scalar) -> Operand:
+    """Adding -0 changes nothing, not even the sign of a zero, whereas an empty sum is `neutral`'s 0."""
+    return constant(-0.0, type) if operator == "add" else neutral(operator, type)

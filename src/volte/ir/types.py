@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,8 @@ Type = Scalar | ArrayType | StackType | RecordType
 Operand = Var | Constant | Index
 """An int64 operand is always an `Index`, even when it is only a variable or a constant."""
 
+Carries = Sequence[Operand]
+
 
 def use(var: Var) -> Operand:
     """The operand that stands for a variable."""
@@ -87,6 +89,12 @@ def as_indices(operands: Iterable[Operand]) -> Shape:
 def as_var(operand: Operand) -> Var:
     assert isinstance(operand, Var), f"{operand} is no variable"
     return operand
+
+
+def variable_of(operand: Operand) -> Var | None:
+    """The variable that an operand is, if it is nothing more. The inverse of `use`."""
+    var = operand.atom if isinstance(operand, Index) else operand
+    return var if isinstance(var, Var) else None
 
 
 def element_of(operand: Operand) -> Scalar:

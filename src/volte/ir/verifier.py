@@ -10,7 +10,7 @@ from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.printer import text
 from volte.ir.programs import subroutines
-from volte.ir.table import OPERATIONS, REDUCTIONS
+from volte.ir.table import CONVERSIONS, OPERATIONS, REDUCTIONS
 from volte.ir.types import (
     TAPE,
     ArrayType,
@@ -154,7 +154,8 @@ def _check_apply(op: nodes.Apply) -> None:
     _require(all(other is type for other in types), f"the operands have types {types}")
     _require(isinstance(type, Scalar) and type.kind in operation.kinds, f"an operand has type {type}")
     _require(
-        op.name == "cast" or op.result.type is (BOOL if operation.is_predicate else type), "wrong result type"
+        op.name in CONVERSIONS or op.result.type is (BOOL if operation.is_predicate else type),
+        "wrong result type",
     )
 
 

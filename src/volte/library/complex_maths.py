@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from volte.frontend.registry import on_complex
-from volte.library import core
+from volte.library import core, guidance
 from volte.library.core import make_complex
 
 MOST_MULTIPLIED_POWER = 99
@@ -22,6 +22,19 @@ MOST_MULTIPLIED_POWER = 99
 def _choose(condition: Any, first: Any, second: Any) -> Any:
     dtype = core.result_type(first, second)
     return core.apply("select", condition, core.cast(first, dtype), core.cast(second, dtype))
+
+
+def _unfolded(value: Any, x: Any, side: Any) -> Any:
+    """The value is `x` or `-x`, by the sign of `side`. It gets that slope at zero too, where `abs` has none."""
+    return guidance.guided(value, x * np.copysign(core.cast(1, x.dtype), side)) if guidance.order() else value
+
+
+def _size(x: Any) -> Any:
+    return _unfolded(abs(x), x, x)
+
+
+def _with_sign(size: Any, side: Any) -> Any:
+    return _unfolded(np.copysign(size, side), size, side)
 
 
 def _times_i(z: Any) -> Any:
@@ -139,17 +152,28 @@ def integer_power(z: Any, exponent: Any) -> Any:
     return multiply(result, z)
 
 
+def _with_moving_exponent(result: Any, z: Any, w: Any) -> Any:
+    """A power that was multiplied out, with its slope by the exponent."""
+    if not guidance.order() or (core.is_known(w.real) and core.is_known(w.imag)):
+        return result
+    one = core.cast(1, z.dtype)
+    growth = exp(multiply(subtract(w, guidance.frozen(w)), log(_choose(z == 0, one, z))))
+    return guidance.guided(result, multiply(result, guidance.guided(one, growth)))
+
+
 @on_complex(np.power, np.float_power)
 def power(z: Any, w: Any) -> Any:
     count, is_zero = abs(w.real), (z.real == 0) & (z.imag == 0)
     if w.imag == 0 and count == 0:
-        return core.cast(1, z.dtype)
+        return _with_moving_exponent(core.cast(1, z.dtype), z, w)
     if w.imag == 0 and count <= MOST_MULTIPLIED_POWER and count == np.floor(count):
         result = integer_power(z, core.cast(count, np.int64))
-        result = result if w.real > 0 else divide(core.cast(1, z.dtype), result)
+        result = _with_moving_exponent(result if w.real > 0 else divide(core.cast(1, z.dtype), result), z, w)
     else:
         result = exp(multiply(w, log(z)))
-    return _choose(is_zero, _choose(w.real > 0, core.cast(0, z.dtype), complex(math.nan, math.nan)), result)
+    value = _choose(is_zero, _choose(w.real > 0, core.cast(0, z.dtype), complex(math.nan, math.nan)), result)
+    is_flat = is_zero & ((w.imag != 0) | (count != np.floor(count)) | (count > MOST_MULTIPLIED_POWER))
+    return guidance.guided(value, _choose(is_flat, value, result)) if guidance.order() else value
 
 
 # Tests and order. Complex numbers sort by their real parts, and then by their imaginary ones.
@@ -220,13 +244,11 @@ def _rescaling(z: Any) -> Any:
 def sqrt(z: Any) -> Any:
     scale = _rescaling(z)
     w = _scaled(z, scale * scale)
-    large = np.sqrt((abs(w.real) + absolute(w)) / 2) / scale
-    small = _choose(large == 0, 0.0, abs(z.imag) / (2 * large))
     is_right, is_endless = z.real >= 0, np.isinf(z.imag)
+    large = np.sqrt((_choose(is_right, w.real, -w.real) + absolute(w)) / 2) / scale
+    small = _choose(large == 0, 0.0, _size(z.imag) / (2 * large))
     x = _choose(is_endless, math.inf, _choose(is_right, large, small))
-    return make_complex(
-        x, np.copysign(_choose(is_endless, math.inf, _choose(is_right, small, large)), z.imag)
-    )
+    return make_complex(x, _with_sign(_choose(is_endless, math.inf, _choose(is_right, small, large)), z.imag))
 
 
 def _is_large(x: Any) -> Any:
@@ -259,8 +281,9 @@ def expm1(z: Any) -> Any:
 
 @on_complex(np.log)
 def log(z: Any) -> Any:
-    large, small = np.maximum(abs(z.real), abs(z.imag)), np.minimum(abs(z.real), abs(z.imag))
-    if (large >= 0.5) & (large <= 2):
+    is_wide = abs(z.real) >= abs(z.imag)
+    large, small = _choose(is_wide, z.real, z.imag), _choose(is_wide, z.imag, z.real)
+    if (abs(large) >= 0.5) & (abs(large) <= 2):
         size = np.log1p((large - 1) * (large + 1) + small * small) / 2
     else:
         scale = _rescaling(z)
@@ -339,7 +362,7 @@ def _log_of_twice(z: Any) -> Any:
 def arcsinh(z: Any) -> Any:
     x, y = z.real, z.imag
     if _is_far(z):
-        return make_complex(np.copysign(_log_of_twice(z), x), np.arctan2(y, abs(x)))
+        return make_complex(np.copysign(_log_of_twice(z), x), np.arctan2(y, _size(x)))
     first, second = sqrt(make_complex(1 + y, -x)), sqrt(make_complex(1 - y, x))
     real = np.arcsinh(first.real * second.imag - second.real * first.imag)
     angle = np.arctan2(y, first.real * second.real - first.imag * second.imag)
@@ -350,7 +373,7 @@ def arcsinh(z: Any) -> Any:
 def arccos(z: Any) -> Any:
     x, y = z.real, z.imag
     if _is_far(z):
-        return make_complex(np.arctan2(abs(y), x), -np.copysign(_log_of_twice(z), y))
+        return make_complex(np.arctan2(_size(y), x), -np.copysign(_log_of_twice(z), y))
     first, second = sqrt(make_complex(1 - x, -y)), sqrt(make_complex(1 + x, y))
     angle = _choose(np.isnan(y) & (x == 0), math.pi / 2, 2 * np.arctan2(first.real, second.real))
     return make_complex(angle, np.arcsinh(second.real * first.imag - second.imag * first.real))
@@ -359,12 +382,12 @@ def arccos(z: Any) -> Any:
 @on_complex(np.arccosh)
 def arccosh(z: Any) -> Any:
     angle = arccos(z)
-    return make_complex(abs(angle.imag), np.copysign(angle.real, z.imag))
+    return make_complex(_unfolded(abs(angle.imag), angle.imag, -z.imag), _with_sign(angle.real, z.imag))
 
 
 @on_complex(np.arctanh)
 def arctanh(z: Any) -> Any:
-    x, y = abs(z.real), z.imag
+    x, y = _size(z.real), z.imag
     if _is_far(z):
         size = absolute(_scaled(z, 0.5))
         real = _choose(size == math.inf, 0.0, x / 4 / size / size)
@@ -376,7 +399,7 @@ def arctanh(z: Any) -> Any:
         else:
             real = _choose(np.isnan(y) & (x == 0), x, np.log1p(4 * x / (gap * gap)) / 4)
         angle = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
-    return make_complex(np.copysign(real, z.real), angle)
+    return make_complex(_with_sign(real, z.real), angle)
 
 
 on_complex(np.arcsin)(lambda z: _over_i(arcsinh(_times_i(z))))

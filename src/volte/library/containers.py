@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from volte.frontend import arrays, indexing, iteration, keyed, lists, numbers, registry, stores
+from volte.frontend import arrays, heaps, indexing, iteration, keyed, lists, numbers, registry, stores
 from volte.frontend.context import Context, Path
 from volte.frontend.forms import is_older
 from volte.frontend.registry import implements, method
-from volte.frontend.values import Container, Range, Rows, Value, integers, number, sequence_items
+from volte.frontend.values import Container, Range, Rows, Shared, Value, integers, number, sequence_items
 from volte.ir.index import ONE, ZERO
 from volte.ir.nodes import Region
 from volte.ir.types import as_index
@@ -23,12 +23,18 @@ from volte.library.python import in_any_order, single
 @method(list, "append")
 @primitive
 def append(context: Context, items: Container, value: Value, /) -> None:
-    context.replace_contents(items, lists.appended(context, items.items, value))
+    if isinstance(items, Shared):
+        heaps.append(items, value)
+    else:
+        context.replace_contents(items, lists.appended(context, items.items, value))
 
 
 @primitive
 def _drop_last(context: Context, items: Container) -> None:
-    context.replace_contents(items, lists.shortened(items.items))
+    if isinstance(items, Shared):
+        heaps.drop_last(items)
+    else:
+        context.replace_contents(items, lists.shortened(items.items))
 
 
 @primitive
@@ -40,10 +46,11 @@ def _become(context: Context, container: Container, other: Container) -> None:
 @primitive
 def extend(context: Context, items: Container, more: Value, /) -> None:
     known = sequence_items(items), sequence_items(more)
-    if known[0] is not None and known[1] is not None:
+    if known[0] is not None and known[1] is not None and not isinstance(items, Shared):
         context.replace_contents(items, known[0] + known[1])
     else:
-        context.call(_append_all, items, Container(list, items.items) if more is items else more)
+        may_be_same = more is items or (isinstance(more, Shared) and more.kind is list)
+        context.call(_append_all, items, Container(list, more.items) if may_be_same else more)
 
 
 def _append_all(items: Any, more: Any) -> None:
@@ -295,21 +302,6 @@ def tolist(a: Any, /) -> Any:
 
 
 # Dicts whose keys are known when compiling. The others are in `hashing`.
-
-
-@method(dict, "keys")
-def keys(mapping: Any, /) -> Any:
-    return tuple(mapping)
-
-
-@method(dict, "values")
-def values(mapping: Any, /) -> Any:
-    return tuple(mapping[key] for key in mapping)
-
-
-@method(dict, "items")
-def items_(mapping: Any, /) -> Any:
-    return tuple((key, mapping[key]) for key in mapping)
 
 
 @method(dict, "get")

@@ -96,6 +96,11 @@ def is_exact(context: Context) -> bool:
 
 
 @primitive
+def is_on_gpu(context: Context) -> bool:
+    return context.options.device == "cuda"
+
+
+@primitive
 def dtype_of(context: Context, value: Value) -> np.dtype[Any]:
     return type_of(value if is_number(value) else arrays.as_array(context, value)).dtype
 

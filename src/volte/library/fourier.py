@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from volte.frontend.registry import implements
-from volte.library import core, guidance, stockham
+from volte.library import core, guidance, inverting, stockham
 from volte.library.common import as_tuple, at_least, either, inexact_type
 from volte.library.products import cast_into
 from volte.library.symmetric import symmetric
@@ -68,7 +68,14 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
     for k in range(count):
         if not at_least(sizes[k], 1):
             raise ValueError(f"Invalid number of FFT data points ({sizes[k]}) specified.")
-        a = _resized(a, k, core.new_shape(sizes[k])[0])
+        # The frequencies that a real transform leaves out are no unknowns of an inverse.
+        is_half = kind == TO_REAL and k == last and inverting.is_inverted()
+        a = _resized(a, k, core.new_shape(sizes[k] // 2 + 1 if is_half else sizes[k])[0])
+    if inverting.is_inverted():
+        a = np.moveaxis(a, tuple(range(count)), axes).astype(
+            np.finfo(dtype).dtype if kind == FROM_REAL else dtype
+        )
+        return _with_opposite(a, sizes, axes, norm, inverse, kind)
     scale, length = core.cast(_scale(norm, core.count(sizes), inverse), np.finfo(dtype).dtype), sizes[last]
 
     def source(*at: Any) -> Any:
@@ -91,6 +98,19 @@ def _transform(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any
         return core.make_complex(value.real * scale, (-value.imag if inverse else value.imag) * scale + 0.0)
 
     return core.build(y.shape, result)
+
+
+def _with_opposite(a: Any, sizes: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:
+    """The transform as one step, which the opposite transform undoes."""
+    opposite, excess = {COMPLEX: (COMPLEX, 0), FROM_REAL: (TO_REAL, 1), TO_REAL: (FROM_REAL, -1)}[kind]
+    points = core.count(sizes)
+    return inverting.linear(
+        lambda x: _transform(x, sizes, axes, norm, inverse, kind),
+        lambda y: _transform(y, sizes, axes, norm, not inverse, opposite),
+        a,
+        excess,
+        a.size * np.log(points * _scale(norm, points, inverse) ** 2),
+    )
 
 
 def _along_several(a: Any, s: Any, axes: Any, norm: Any, inverse: Any, kind: Any) -> Any:

@@ -64,13 +64,36 @@ def _outer_edges(values: Any, range: Any) -> Any:
     return first - margin, last + margin
 
 
+def _width_by_rule(x: Any, rule: Any) -> Any:
+    spread = np.float64(x.max()) - x.min()
+    if rule == "auto":
+        return min(max(_width_by_rule(x, "fd"), _width_by_rule(x, "sqrt") / 2), _width_by_rule(x, "sturges"))
+    if rule == "fd":
+        return 2.0 * (np.percentile(x, 75) - np.percentile(x, 25)) * x.size ** (-1.0 / 3.0)
+    if rule == "scott":
+        return (24.0 * np.pi**0.5 / x.size) ** (1.0 / 3.0) * np.std(x)
+    if rule not in ("sqrt", "sturges", "rice"):
+        core.refuse(
+            f"choosing the bins by the rule {rule!r} is not supported", "give their number or their edges"
+        )
+    counts = {"sqrt": np.sqrt(x.size), "sturges": np.log2(x.size) + 1.0, "rice": 2.0 * x.size ** (1.0 / 3)}
+    return spread / counts[rule]
+
+
+def _count_by_rule(values: Any, rule: Any, range: Any) -> Any:
+    first, last = _outer_edges(values, range)
+    x = values if range is None else values[(values >= first) & (values <= last)]
+    width = _width_by_rule(x, rule) if len(x) else 0.0
+    if width == 0:
+        return 1
+    return int(np.ceil((last - first) / (max(width, 1) if x.dtype.kind in "iu" else width)))
+
+
 def _edges(values: Any, bins: Any, range: Any, dtype: Any = None) -> Any:
     """The edges of a number of equal bins, in `dtype` if there is one; or those that are given."""
-    if isinstance(bins, str):
-        core.refuse(
-            f"choosing the bins by the rule {bins!r} is not supported", "give their number or their edges"
-        )
     require_real(values, "histogram")
+    if isinstance(bins, str):
+        bins = _count_by_rule(values, bins, range)
     if np.ndim(bins) == 0:
         if core.index(bins) < 1:
             raise ValueError("`bins` must be positive, when an integer")

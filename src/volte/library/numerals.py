@@ -9,11 +9,14 @@ import operator
 import re
 from typing import Any
 
+import numpy as np
+
 from volte.errors import CompileError
 from volte.frontend import registry
 from volte.frontend.context import Context
 from volte.frontend.registry import implements, method
 from volte.frontend.values import Text, Value
+from volte.library import strings
 from volte.library.core import primitive
 
 _PREFIXED = "{:#b}"
@@ -23,6 +26,16 @@ registry.PURE.update((bin, hex, oct))
 implements(bin)(lambda number, /: format(operator.index(number), "#b"))
 implements(oct)(lambda number, /: format(operator.index(number), "#o"))
 implements(hex)(lambda number, /: format(operator.index(number), "#x"))
+
+
+@implements(np.binary_repr)
+def binary_repr(num: Any, width: Any = None) -> Any:
+    number = operator.index(num)
+    if width is None:
+        return f"{number:b}"
+    if number != 0 and (number if number > 0 else ~number).bit_length() + (number < 0) > width:
+        raise ValueError("Insufficient bit width")
+    return f"{number if number >= 0 else number + (1 << width):0{width}b}"
 
 
 def _binary(text: Text, is_supported: bool) -> tuple[Value, Value]:
@@ -64,6 +77,11 @@ def _padded(number: Any, width: Any, least: Any) -> Any:
 @method(str, "__getitem__")
 @primitive
 def part(context: Context, text: Value, key: Value) -> Value:
+    is_special = (
+        key in (slice(2, None), slice(None, None, -1)) and isinstance(text, Text) and "b}" in text.template
+    )
+    if isinstance(text, Text) and not is_special:
+        return context.call(strings.part, text, key)
     role = "an index into a string"
     is_slice = isinstance(key, slice)
     key = (

@@ -1,13 +1,11 @@
-"""Copying and inspecting objects; the standard library's tools for loops and heaps; `.view` and `.flat`."""
+"""Copying and inspecting objects; `.view` and `.flat`."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import functools
-import heapq
 import inspect
-import itertools
 import operator
 from typing import Any
 
@@ -16,12 +14,27 @@ import numpy as np
 from volte.errors import CompileError
 from volte.frontend import arrays, iteration, operators, registry
 from volte.frontend.context import Context
+from volte.frontend.forms import NumberForm
 from volte.frontend.frames import Closure
 from volte.frontend.registry import attribute, implements, method
-from volte.frontend.values import Array, Container, Method, Value, is_constant, is_number, python_type
+from volte.frontend.values import (
+    Array,
+    Container,
+    Method,
+    NeedsUnrolling,
+    Rows,
+    Shared,
+    Value,
+    is_constant,
+    is_number,
+    number,
+    operand_of,
+    python_type,
+    supported_type,
+)
 from volte.library import core
 from volte.library.core import primitive
-from volte.signature import MISSING, Source, assemble
+from volte.signature import MISSING, Source, assemble, is_generator
 
 
 @implements(hasattr)
@@ -51,7 +64,10 @@ implements(setattr)(
     primitive(lambda context, value, name, new, /: operators.set_attribute(context, value, name, new))
 )
 implements(operator.getitem)(lambda value, key, /: value[key])
-implements(operator.itemgetter)(lambda key, /: lambda value: value[key])
+implements(operator.not_)(lambda value, /: not value)
+implements(operator.itemgetter)(
+    lambda key, /, *others: lambda value: tuple(value[k] for k in (key, *others)) if others else value[key]
+)
 implements(operator.attrgetter)(
     lambda name, /: lambda value: functools.reduce(getattr, name.split("."), value)
 )
@@ -73,6 +89,42 @@ def shallow_copy(context: Context, x: Value) -> Value:
     if not (isinstance(x, Array | tuple) or is_number(x) or is_constant(x)):
         raise CompileError(f"compiled code cannot copy a {python_type(x).__name__}", "copy its arrays")
     return context.call(np.copy, x) if isinstance(x, Array) else x
+
+
+@implements(copy.deepcopy)
+@primitive
+def deep_copy(context: Context, x: Value) -> Value:
+    return _deep_copy(context, x, {})
+
+
+def _deep_copy(context: Context, value: Value, made: dict[int, Value]) -> Value:
+    """What is there twice is copied once, which is known only of values whose number is."""
+    if operators.special_method(context, value, "__deepcopy__") or is_generator(python_type(value)):
+        raise CompileError(
+            f"compiled code cannot copy a {python_type(value).__name__} deeply", "copy its arrays"
+        )
+    if id(value) in made:
+        return made[id(value)][1]
+    if isinstance(value, Container):
+        if isinstance(value, Shared) or value.links:
+            raise NeedsUnrolling(
+                "which parts of this value are the same is not known", "copy them one by one"
+            )
+        copied: Value = Container(value.kind, _deep_copy(context, value.items, made))
+    elif isinstance(value, tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        copied = assemble(type(value), tuple(value), *(_deep_copy(context, part, made) for part in parts))
+    elif isinstance(value, Rows) and isinstance(value.form, NumberForm):
+        copied = value
+    elif isinstance(value, Rows):
+        raise NeedsUnrolling(
+            "`deepcopy` of a list of run-time length needs numbers as its items",
+            "write `[row[:] for row in rows]`",
+        )
+    else:
+        copied = context.call(shallow_copy, value)
+    made[id(value)] = value, copied
+    return copied
 
 
 @implements(dataclasses.replace)
@@ -135,121 +187,6 @@ def replace_items(context: Context, items: Value, /, **changes: Value) -> Value:
 method(tuple, "_asdict")(lambda items, /: dict(zip(type(items)._fields, items, strict=True)))
 
 
-# Loops
-
-
-@implements(functools.reduce)
-def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
-    if initial:
-        total = initial[0]
-        for item in iterable:
-            total = function(total, item)
-        return total
-    items = iterable if core.is_array(iterable) else list(iterable)
-    if len(items) == 0:
-        raise TypeError("reduce() of empty iterable with no initial value")
-    return reduce(function, items[1:], items[0])
-
-
-@implements(itertools.product)
-def product(*iterables: Any, repeat: Any = 1) -> Any:
-    pools = [items if isinstance(items, range) else list(items) for items in iterables]
-    return _product(tuple(pools) * repeat)
-
-
-def _product(pools: Any) -> Any:
-    if len(pools) < 2:
-        return ((item,) for item in pools[0]) if pools else iter([()])
-    return ((*others, item) for others in _product(pools[:-1]) for item in pools[-1])
-
-
-@implements(itertools.combinations)
-def combinations(iterable: Any, r: Any) -> Any:
-    pool = iterable if isinstance(iterable, range) else list(iterable)
-    places = _rising(len(pool), core.static(r, "the length of a combination"))
-    return (tuple(pool[k] for k in chosen) for chosen in places)
-
-
-def _rising(length: Any, count: Any) -> Any:
-    if count < 0:
-        raise ValueError("r must be non-negative")
-    if count == 0:
-        return iter([()])
-    return (
-        (*head, k) for head in _rising(length, count - 1) for k in range(head[-1] + 1 if head else 0, length)
-    )
-
-
-@implements(itertools.chain)
-def chain(*iterables: Any) -> Any:
-    return (item for iterable in iterables for item in iterable)
-
-
-@implements(itertools.pairwise)
-def pairwise(iterable: Any, /) -> Any:
-    items = list(iterable)
-    return zip(items, items[1:], strict=False)  # noqa: RUF007
-
-
-@implements(itertools.count)
-def count(start: Any = 0, step: Any = 1) -> Any:
-    if type(start) is not int or type(step) is not int:
-        core.refuse("`itertools.count` can count only in Python integers", "scale the count instead")
-    return (start + k * step for k in range(2**53))
-
-
-@implements(np.ndindex)
-def ndindex(*shape: Any) -> Any:
-    sizes = core.new_shape(shape[0] if len(shape) == 1 else shape)
-    return _product(tuple(range(size) for size in sizes))
-
-
-@implements(np.ndenumerate)
-def ndenumerate(arr: Any) -> Any:
-    a = np.asarray(arr)
-    return ((at, a[at]) for at in ndindex(a.shape))
-
-
-@implements(heapq.heappush)
-def heappush(heap: Any, item: Any, /) -> None:
-    heap.append(item)
-    _rise(heap, 0, len(heap) - 1)
-
-
-@implements(heapq.heappop)
-def heappop(heap: Any, /) -> Any:
-    last = heap.pop()
-    if not heap:
-        return last
-    smallest, heap[0] = heap[0], last
-    _sink(heap, 0)
-    return smallest
-
-
-@implements(heapq.heapify)
-def heapify(heap: Any, /) -> None:
-    for place in reversed(range(len(heap) // 2)):
-        _sink(heap, place)
-
-
-def _rise(heap: Any, top: Any, place: Any) -> None:
-    item = heap[place]
-    while place > top and item < heap[(place - 1) // 2]:
-        heap[place], place = heap[(place - 1) // 2], (place - 1) // 2
-    heap[place] = item
-
-
-def _sink(heap: Any, top: Any) -> None:
-    """All the way down and then up again, as `heapq` does, so that the list ends in the same order."""
-    item, place = heap[top], top
-    while (child := 2 * place + 1) < len(heap):
-        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-            child += 1
-        heap[place], place = heap[child], child
-    heap[place] = item
-    _rise(heap, top, place)
-
-
 # Other ways to see an array
 
 
@@ -265,6 +202,14 @@ def view(a: Any, dtype: Any = None) -> Any:
     old, new = a.dtype, np.dtype(dtype)
     if old.kind in "biu" and new.kind in "iu" and old.itemsize == new.itemsize:
         return core.standing_for(a.astype(new), a) if core.is_array(a) else a.astype(new)
+    if "f" in old.kind + new.kind and "c" not in old.kind + new.kind and new.kind != "b" and new.isnative:
+        if old.itemsize != new.itemsize and not (core.is_array(a) and _is_contiguous(a)):
+            core.refuse("only a contiguous array can be viewed with another item size", "view a `.copy()`")
+        bits = _same_bits(a, np.dtype(f"u{old.itemsize}")) if old.kind == "f" else a
+        if new.kind != "f":
+            return core.standing_for(bits.view(new), a) if core.is_array(a) else bits.view(new)
+        floats = _same_bits(bits.view(f"u{new.itemsize}"), new)
+        return core.standing_for(floats, a) if core.is_array(a) else floats
     are_integers = old.kind in "biu" and new.kind in "iu" and new.isnative
     if a.ndim > 0 and are_integers and _is_contiguous(a):
         return core.standing_for(_regrouped(a, new), a)
@@ -279,6 +224,17 @@ def view(a: Any, dtype: Any = None) -> Any:
     pairs = a.reshape(*a.shape[:-1], a.shape[-1] // 2, 2)
     joined = core.build(pairs.shape[:-1], lambda *at: core.make_complex(pairs[*at, 0], pairs[*at, 1]))
     return core.standing_for(joined, a)
+
+
+@primitive
+def _reinterpreted(context: Context, value: Value, dtype: np.dtype[Any]) -> Value:
+    return number(context.builder.apply("reinterpret", operand_of(value), type=supported_type(dtype)))
+
+
+def _same_bits(a: Any, dtype: Any) -> Any:
+    if core.is_array(a):
+        return core.build(a.shape, lambda *at: _reinterpreted(core.element(a, at), dtype))
+    return _reinterpreted(a, dtype)
 
 
 def _regrouped(a: Any, dtype: Any) -> Any:

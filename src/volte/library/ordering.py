@@ -12,6 +12,7 @@ import numpy as np
 from volte.library import core
 from volte.library.common import (
     choose,
+    doublings,
     is_complex,
     is_inexact,
     is_nan,
@@ -47,6 +48,43 @@ def rank_of(length: Any, key: Any, i: Any) -> Any:
     )
 
 
+def merge_sort(shape: Any, key: Any) -> Any:
+    """The keys in order along the last axis, and where each came from. This is the sort of a GPU.
+
+    In each round, every element of the result finds its own source in two sorted runs, so all work at once.
+    """
+    keys, origins = core.build(shape, key), core.build(shape, lambda *at: np.int64(at[-1]))
+    for level in range(doublings(shape[-1])):
+        sources = core.build(shape, lambda *at: _source_in_merge(keys, at, np.int64(level)))
+        keys, origins = _taken(keys, sources), _taken(origins, sources)
+    return keys, origins
+
+
+def _taken(values: Any, sources: Any) -> Any:
+    return core.build(values.shape, lambda *at: core.element(values, (*at[:-1], core.element(sources, at))))
+
+
+def _source_in_merge(keys: Any, at: Any, level: Any) -> Any:
+    length, width = np.int64(keys.shape[-1]), np.int64(1) << level
+    done = at[-1] & (2 * width - 1)
+    start = at[-1] - done
+    middle, stop = np.minimum(start + width, length), np.minimum(start + 2 * width, length)
+
+    def keeps_its_lead(left: Any, right: Any) -> Any:
+        pair = [
+            core.element(keys, (*at[:-1], np.minimum(np.maximum(i, 0), length - 1))) for i in (left, right)
+        ]
+        return (left < middle) & ((right >= stop) | ~comes_before(pair[1], pair[0]))
+
+    # How many of the elements before this one come from the left run.
+    taken = np.maximum(done - (stop - middle), 0)
+    for bit in range(level):
+        more = taken + (width >> (bit + 1))
+        taken = choose((more <= done) & keeps_its_lead(start + more - 1, middle + done - more), more, taken)
+    taken += one_if((taken < done) & keeps_its_lead(start + taken, middle + done - taken - 1))
+    return choose(keeps_its_lead(start + taken, middle + done - taken), start + taken, middle + done - taken)
+
+
 def without_nan(key: Any, dtype: Any) -> Any:
     """The keys with infinity for NaN, which leaves the ranks of the numbers as they are."""
     return (lambda i: choose(is_nan(key(i)), limits(dtype)[1], key(i))) if dtype.kind == "f" else key
@@ -63,6 +101,8 @@ def select_by_counting(length: Any, key: Any, dtype: Any, rank: Any) -> Any:
 
 def quickselect(length: Any, key: Any, dtype: Any, rank: Any) -> Any:
     """The same in linear time, on average over pivots from a fixed pseudo-random sequence."""
+    if core.is_on_gpu():
+        return key(core.element(merge_sort((length,), key)[1], (rank,)))
     rest = core.build((length,), key)
     size, wanted, state, pivot = np.int64(length), np.int64(rank), np.uint64(1), core.cast(0, dtype)
 

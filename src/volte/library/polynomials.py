@@ -93,6 +93,25 @@ def legval(x: Any, c: Any) -> Any:
     return _clenshaw(operand(x), _series(c, "legval"), recurrence)
 
 
+def _register_vandermonde(path: str, recurrence: Any) -> None:
+    @implements(f"numpy.polynomial.{path}")
+    def vandermonde(x: Any, deg: Any) -> Any:
+        if core.index(deg) < 0:
+            raise ValueError("deg must be non-negative")
+        points = np.atleast_1d(x) + 0.0
+        terms = np.ones((deg + 1, *points.shape), points.dtype)
+        for k in range(1, deg + 1):
+            terms[k] = points if k == 1 else recurrence(k, points, terms[k - 1], terms[k - 2])
+        return np.moveaxis(terms, 0, -1)
+
+
+_register_vandermonde("polynomial.polyvander", lambda k, x, last, before: last * x)
+_register_vandermonde("chebyshev.chebvander", lambda k, x, last, before: last * (2 * x) - before)
+_register_vandermonde(
+    "legendre.legvander", lambda k, x, last, before: (last * x * (2 * k - 1) - before * (k - 1)) / k
+)
+
+
 @known
 def _quadrature(family: Any, name: Any, degree: Any) -> Any:
     rule = getattr(importlib.import_module(f"numpy.polynomial.{family}"), name)
@@ -117,6 +136,27 @@ def _order(m: Any) -> Any:
     if m < 0:
         raise ValueError("the order must not be negative")
     return int(core.static(m, "`m`"))
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    ordered = np.sort(a)
+    return (
+        ordered if ordered.dtype.kind == "c" else ordered.astype("F" if ordered.dtype.char in "bhBH" else "D")
+    )
+
+
+@implements(np.polydiv)
+def polydiv(u: Any, v: Any) -> Any:
+    dividend, divisor = np.atleast_1d(u) + 0.0, np.atleast_1d(v) + 0.0
+    dtype, steps = np.result_type(dividend, divisor), len(dividend) - len(divisor) + 1
+    quotient, rest, first = np.zeros(max(steps, 1), dtype), dividend.astype(dtype), 0
+    for k in range(steps):
+        quotient[k] = 1.0 / divisor[0] * rest[k]
+        rest[k : k + len(divisor)] -= quotient[k] * divisor
+    while first < len(rest) - 1 and abs(rest[first]) <= 1e-8:
+        first += 1
+    return quotient, rest[first:]
 
 
 @implements(np.polyder)

@@ -9,13 +9,14 @@ import ctypes
 import dataclasses
 import math
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from volte.errors import CompileError, Failure, Location
-from volte.frontend import arrays, foreign, keyed
+from volte.frontend import arrays, foreign, heaps, keyed, records
 from volte.frontend.context import Context
 from volte.frontend.merging import row
 from volte.frontend.registry import implements
@@ -38,8 +39,8 @@ from volte.frontend.values import (
 from volte.ir import nodes
 from volte.ir.index import ZERO
 from volte.ir.types import Operand, element_of
+from volte.library import set_order
 from volte.library.core import primitive
-from volte.signature import assemble
 
 MOST_ARGUMENTS = 1000
 """Of a `ctypes` callback."""
@@ -68,8 +69,31 @@ def print_(
     file: Value = None,
     flush: Value = False,
 ) -> None:
+    def show(values: Any, sep: Any, end: Any, file: Any, flush: Any) -> None:
+        print(*values, sep=sep, end=end, file=file, flush=flush)
+
+    _call_back(context, show, (heaps.copied_out(context, values), sep, end, file, flush))
+
+
+@implements(warnings.warn)
+@primitive
+def warn(context: Context, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
+    """The warning names this line, or with `stacklevel` one that led here."""
+    location = context.builder.location
+    for _ in range(context.static(stacklevel, "`stacklevel`") - 1):
+        location = location and (location.caller or location)
+    file, line = (location.file, location.line) if location else ("<compiled>", 0)
+    seen: dict[Any, Any] = {}
+
+    def show(message: Any, category: Any) -> None:
+        warnings.warn_explicit(message, category or UserWarning, file, line, registry=seen)
+
+    _call_back(context, show, (message, category))
+
+
+def _call_back(context: Context, show: Callable[..., None], values: tuple[Value, ...]) -> None:
     arguments: list[Operand | Array] = []
-    recipe = _recipe(context, (values, sep, end, file, flush), arguments)
+    recipe = _recipe(context, values, arguments)
     if len(arguments) > MOST_ARGUMENTS:
         raise CompileError(
             f"this prints more than {MOST_ARGUMENTS} separate numbers", "print an array of them"
@@ -77,8 +101,7 @@ def print_(
 
     def callback(*given: Any) -> int:
         try:
-            values, sep, end, file, flush = recipe(iter(given))
-            print(*values, sep=sep, end=end, file=file, flush=flush)
+            show(*recipe(iter(given)))
         except BaseException as error:
             _pending.error = error
             return 1
@@ -118,8 +141,9 @@ def _recipe(context: Context, value: Value, arguments: list[Operand | Array]) ->
         return made(value.template.format, *value.numbers)
     if isinstance(value, Range | slice):
         return made(kind, value.start, value.stop, value.step)
-    keyed.require_plain(python_type(value))
     content = value.items if isinstance(value, Container) else value
+    if kind is keyed.Members and content["_only_added"] is not True:
+        context.call(set_order.refuse)
     if isinstance(content, Rows) and is_number(item := _any_item(context, content)):
         return made(
             lambda array: list(map(python_type(item), array)),
@@ -127,7 +151,7 @@ def _recipe(context: Context, value: Value, arguments: list[Operand | Array]) ->
         )
     if isinstance(content, tuple | dict):
         keys = tuple(content) if isinstance(content, dict) else ()
-        return made(lambda *parts: assemble(kind, keys, *parts), *(content.values() if keys else content))  # type: ignore[union-attr]
+        return made(records.maker(kind, keys), *(content.values() if keys else content))  # type: ignore[union-attr]
     raise CompileError(
         f"compiled code cannot print this {kind.__name__}",
         "print numbers, arrays and strings, or tuples, dicts and dataclasses of them",

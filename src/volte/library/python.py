@@ -20,6 +20,7 @@ from volte.frontend.values import (
     Container,
     NeedsUnrolling,
     Range,
+    Text,
     Value,
     is_number,
     is_static,
@@ -29,7 +30,7 @@ from volte.frontend.values import (
     type_of,
 )
 from volte.ir.index import ZERO, Index, maximum, minimum
-from volte.library import core, numerals
+from volte.library import core, numerals, strings
 from volte.library.core import primitive
 
 registry.PURE.update(
@@ -188,7 +189,13 @@ def reversed_(context: Context, sequence: Value, /) -> Iteration:
 @implements(tuple)
 @primitive
 def tuple_(context: Context, iterable: Value = (), /) -> Value:
-    return iteration.all_items(context, iterable)
+    if keyed.makes_table(context):
+        return Container(keyed.Items, {"_items": Container(list, iteration.collect(context, iterable))})
+    try:
+        return iteration.all_items(context, iterable)
+    except NeedsUnrolling:
+        keyed.want_table(context)
+        raise
 
 
 @implements(list)
@@ -274,6 +281,8 @@ def float_(value: Any = 0.0, /) -> Any:
 @implements(int)
 @primitive
 def int_(context: Context, value: Value = 0, /, base: Value = None) -> Value:
+    if python_type(value) is keyed.String or (isinstance(value, Text) and base is None):
+        return context.call(strings.integer_of, value, 10 if base is None else base)
     if base is not None:
         return numerals.parsed(context, value, base)
     return number(numbers.to_integer(context, context.call(single, value)), weak=True)

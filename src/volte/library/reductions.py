@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volte.frontend.registry import implements, method
-from volte.library import core
+from volte.library import core, inverting
 from volte.library.common import (
     along,
     at_least,
@@ -263,6 +263,13 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if a.ndim == 0:
         raise TypeError("cannot accumulate on a scalar")
     axis, dtype = core.axis(axis, a.ndim), _reduction_type(ufunc, a.dtype, dtype)
+    if inverting.is_inverted() and ufunc in (np.add, np.multiply, np.bitwise_xor):
+        # With the running total apart from the results, an inverse sees that it has both ends of every step.
+        values, totals = np.moveaxis(np.asarray(a, dtype), axis, 0), np.empty_like(a, dtype)
+        lines, total = np.moveaxis(totals, axis, 0), np.full(values.shape[1:], ufunc.identity, dtype)[()]
+        for i in range(len(lines)):
+            lines[i] = total = ufunc(total, values[i])
+        return deliver(totals, out)
     if axis < a.ndim - 1 or core.is_transformed():
         # Whole rows are combined at once. Doing that in place costs a copy, but gives steps that invert.
         values = np.moveaxis(np.asarray(a, dtype), axis, 0)

@@ -39,15 +39,18 @@ def _apply(name: str, *values: Any) -> Any:
 
 
 def _in_domain(name: str, value: Any) -> Any:
-    result = _apply(name, value)
-    if (math.isnan(result) and not math.isnan(value)) or (math.isinf(result) and math.isfinite(value)):
+    # Without further calls or branches, since generated code has these by the thousand.
+    x = float(value)
+    result = float(core.apply(name, x))
+    if ((result != result) & (x == x)) | ((abs(result) == math.inf) & (abs(x) < math.inf)):
         raise ValueError("math domain error")
     return result
 
 
-def _in_range(name: str, *values: Any) -> Any:
-    result = _apply(name, *values)
-    if math.isinf(result) and all([math.isfinite(value) for value in values]):  # noqa: C419
+def _in_range(name: str, value: Any) -> Any:
+    x = float(value)
+    result = float(core.apply(name, x))
+    if (abs(result) == math.inf) & (abs(x) < math.inf):
         raise OverflowError("math range error")
     return result
 

@@ -230,9 +230,14 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
     return lambda *arguments: _vectorized(pyfunc, otypes, arguments)
 
 
+@core.primitive
+def _excludes(_: Any, made: Any) -> bool:
+    return bool(made.excluded)
+
+
 @method(np.vectorize, "__call__")
 def call_vectorized(made: Any, *arguments: Any) -> Any:
-    if made.signature is not None or made.excluded:
+    if made.signature is not None or _excludes(made):
         core.refuse("`vectorize` with `signature` or `excluded` is not supported", "write a loop")
     return _vectorized(made.pyfunc, made.otypes, arguments)
 

@@ -51,6 +51,9 @@ def _sort_lanes(a: Any, axis: Any, gives_origins: Any) -> Any:
 
     if length <= SHORT_RUN:
         core.scatter(targets, lanes.shape, place)
+    elif core.is_on_gpu():
+        keys, origins = ordering.merge_sort(lanes.shape, lambda *at: core.element(lanes, at))
+        targets[...] = origins if gives_origins else keys
     else:
         each(lanes.shape[:-1], sort_lane)
     return result
@@ -110,7 +113,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") ->
         return np.empty(a.shape, np.intp)
     if np.any((ranks < -length) | (ranks >= length)):
         raise ValueError(f"kth is out of bounds ({length})")
-    if ranks.ndim or is_complex(a):
+    if ranks.ndim or is_complex(a) or core.is_on_gpu():
         return argsort(a, axis)
     result = np.empty(a.shape, np.intp)
     lanes, targets = np.moveaxis(a, axis, -1), np.moveaxis(result, axis, -1)

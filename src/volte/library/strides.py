@@ -10,8 +10,9 @@ import numpy as np
 from volte.errors import CompileError
 from volte.frontend import arrays
 from volte.frontend.context import Context
-from volte.frontend.registry import attribute, implements
-from volte.frontend.values import Array
+from volte.frontend.registry import attribute, implements, method
+from volte.frontend.values import AXES, Array, Container, Value, integers
+from volte.ir.index import ravel
 from volte.library import core
 from volte.library.common import at_least, flag, offset
 
@@ -59,3 +60,46 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any
 
     view = core.view(x.reshape(-1), sizes, lambda *at: (offset(at, tuple(steps)),), False)
     return repeating(view) if flag(writeable, "writeable") else view
+
+
+class Flags:
+    """The kind of `a.flags`."""
+
+
+@attribute(np.ndarray, "flags")
+@core.primitive
+def flags(context: Context, array: Value) -> Container:
+    return Container(Flags, {"array": arrays.as_array(context, array)})
+
+
+@core.primitive
+def _flag(context: Context, flags: Container, name: str) -> Value:
+    array = flags.items["array"]
+    if name in ("W", "WRITEABLE") and array.writable is not None and not array.root.links:
+        return bool(array.writable and array.root.writable)
+    if name not in ("C", "C_CONTIGUOUS", "CONTIGUOUS", "F", "F_CONTIGUOUS"):
+        raise CompileError(f"the flag {name!r} is not known when compiling", "test it outside")
+    # The layout of an argument is known, and that of a new array if NumPy is sure to choose C order.
+    root = array.root
+    address = ravel(array.place, array.extents)
+    steps = [address.slope(axis) for axis in AXES[: len(array.shape)]]
+    is_known = (root.ordered and root.dense) or root.leaf is not None
+    is_known &= all(step is not None and step.variables.isdisjoint(AXES) for step in steps)
+    if not is_known or root.links or (root.pair and not array.imaginary):
+        raise CompileError("how NumPy would lay this array out is not known", "test the arguments instead")
+    pairs = tuple(zip(integers(array.shape), integers(list(filter(None, steps))), strict=True))
+    return context.call(_is_dense, pairs if name.startswith("F") else pairs[::-1])
+
+
+def _is_dense(axes: Any) -> Any:
+    """Each axis is a size and a step, and the fastest comes first."""
+    is_dense, expected = True, 1
+    for size, step in axes:
+        is_dense, expected = is_dense and (size == 1 or step == expected), expected * size
+    return is_dense or expected == 0
+
+
+method(Flags, "__getitem__")(lambda flags, name: _flag(flags, name))
+attribute(Flags, "c_contiguous", "contiguous")(lambda flags: _flag(flags, "C"))
+attribute(Flags, "f_contiguous")(lambda flags: _flag(flags, "F"))
+attribute(Flags, "writeable")(lambda flags: _flag(flags, "W"))

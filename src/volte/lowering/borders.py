@@ -24,9 +24,9 @@ from volte.ir.folding import applied
 from volte.ir.index import ZERO, Compound, Index, maximum, minimum
 from volte.ir.nodes import IN_ORDER
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, as_index
+from volte.ir.types import Carries, Operand, as_index
 from volte.ir.values import INT64_RANGE, Var
-from volte.lowering.reshaping import Carries, LoopReshaper
+from volte.optimise.reshaping import LoopReshaper
 
 SHORTEST_SPLIT_LOOP = 65
 LONGEST_INNER_LOOP = 16
@@ -152,7 +152,7 @@ class Borders(LoopReshaper):
 
 
 def _may_split(loop: nodes.Loop) -> bool:
-    if loop.schedule.lanes > 1 or loop.count.interval[1] < SHORTEST_SPLIT_LOOP:
+    if loop.schedule.lanes > 1 or loop.schedule.is_border or loop.count.interval[1] < SHORTEST_SPLIT_LOOP:
         return False
     inner = (op for op in loop.body.walk() if isinstance(op, nodes.Loop))
     return all(op.count.interval[1] <= LONGEST_INNER_LOOP for op in inner) and not any(

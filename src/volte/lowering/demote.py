@@ -14,11 +14,11 @@ from collections.abc import Callable, Sequence
 
 from volte.ir import nodes
 from volte.ir.builder import Builder
-from volte.ir.index import Index
-from volte.ir.nodes import Function, Op
+from volte.ir.index import Compound, Index
+from volte.ir.nodes import Function, Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, constant, element_of, fresh, value_of
-from volte.ir.values import FALSE, Scalar, scalar_type
+from volte.ir.types import Operand, as_index, constant, element_of, value_of
+from volte.ir.values import FALSE, Interval, Scalar, Var, scalar_type
 from volte.optimise.simplify import rebuild
 
 LARGEST_EXPANDED_POWER = 4
@@ -30,13 +30,38 @@ def demote(function: Function) -> Function:
 
 
 class _Demoter(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._residues: dict[Region, dict[int, Interval]] = {}
+        """For the body of each loop, the parameters that are remainders by a constant, as checksums are."""
+
+    def inline(self, region: Region, arguments: Sequence[Operand] = ()) -> tuple[Operand, ...]:
+        for position, interval in self._residues.get(region, {}).items():
+            # It started as a constant, so a variable can only be the new loop's carry.
+            if isinstance(carry := as_index(arguments[position]).atom, Var):
+                carry.interval = interval
+        return super().inline(region, arguments)
+
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        if isinstance(op, nodes.Loop):
+            ranges = map(_range_of_residue, self.operands(op.initial), op.following)
+            self._residues[op.body] = {k + 1: interval for k, interval in enumerate(ranges) if interval}
         if isinstance(op, nodes.Apply):
             type = element_of(op.result)
             rule = (FLOAT_RULES if type.is_float else INTEGER_RULES).get(op.name)
             if rule is not None:
                 return (rule(_Arithmetic(self.builder, type), *self.operands(op.operands)),)
         return super().rewrite(op)
+
+
+def _range_of_residue(initial: Operand, following: Operand) -> Interval | None:
+    if not isinstance(initial, Index) or not isinstance(following, Index) or initial.value is None:
+        return None
+    for atom in following.atoms():
+        is_quotient = isinstance(atom, Compound) and atom.kind == "floor_divide" and atom.right.value
+        if is_quotient and isinstance(atom, Compound) and following == atom.left % atom.right:
+            return min(initial.constant, 0), max(initial.constant, atom.right.constant - 1)
+    return None
 
 
 class _Arithmetic:
@@ -92,26 +117,33 @@ def _integer_floor_divide(calculate: _Arithmetic, left: Operand, right: Operand)
 def _integer_remainder(calculate: _Arithmetic, left: Operand, right: Operand) -> Operand:
     if (shift := _exponent_of_two(right)) is not None:
         return calculate("bitwise_and", left, (1 << shift) - 1)
-    _, remainder = _truncated(calculate, left, right)
-    return calculate(
-        "select", calculate.signs_differ(remainder, right), calculate("add", remainder, right), remainder
-    )
+
+    def by_dividing() -> tuple[Operand]:
+        _, remainder = _truncated(calculate, left, right)
+        moved = calculate("add", remainder, right)
+        return (calculate("select", calculate.signs_differ(remainder, right), moved, remainder),)
+
+    if value_of(right) is not None or calculate.type.kind == "u":
+        return by_dividing()[0]
+    # A periodic index is at most one period outside. Neither step overflows if the divisor is positive.
+    raised = calculate("select", calculate.is_negative(left), calculate("add", left, right), left)
+    near = calculate("select", calculate("less", raised, right), raised, calculate("subtract", raised, right))
+    tests = calculate("less", 0, right), calculate("less_equal", 0, near), calculate("less", near, right)
+    return calculate.builder.branch(calculate.builder.all(tests), lambda: (near,), by_dividing)[0]
 
 
 def _integer_power(calculate: _Arithmetic, base: Operand, exponent: Operand) -> Operand:
     if (known := value_of(exponent)) is not None:
         return _by_squaring(calculate, base, max(known, 0))
-    builder, type = calculate.builder, calculate.type
-    initial = (constant(1, type), base, calculate("maximum", exponent, 0))
-    with builder.inside(builder.scope((Index(type.bits),))) as scope:
-        result, square, rest = (scope.parameter(fresh(type)) for _ in initial)
+
+    def step(_: Index, result: Operand, square: Operand, rest: Operand) -> Sequence[Operand]:
         is_odd = calculate("not_equal", calculate("bitwise_and", rest, 1), 0)
         result = calculate("select", is_odd, calculate("multiply", result, square), result)
         rest = calculate("plain_right_shift", rest, 1)
-        body = scope.close(
-            (calculate("not_equal", rest, 0), result, calculate("multiply", square, square), rest)
-        )
-    return builder.emit_loop(Index(type.bits), initial, body)[0]
+        return calculate("not_equal", rest, 0), result, calculate("multiply", square, square), rest
+
+    initial = (constant(1, calculate.type), base, calculate("maximum", exponent, 0))
+    return calculate.builder.stoppable_loop(Index(calculate.type.bits), initial, step)[0]
 
 
 def _by_squaring(calculate: _Arithmetic, base: Operand, exponent: int) -> Operand:

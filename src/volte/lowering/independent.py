@@ -1,5 +1,8 @@
 """Marks the loops whose iterations are proved independent, so that they may be vectorised and threaded.
 
+    loop %i < %n carrying %h                        loop %i < %n carrying %h, independent
+      %h[%at[%i]] = add %h[%at[%i]], 1                accumulate add %h[%at[%i]], 1
+
 A loop that only accumulates into an array counts too, wherever its writes land: they become `Accumulate` ops,
 which vectors make lane by lane and threads make in copies of their own.
 """
@@ -7,10 +10,10 @@ which vectors make lane by lane and threads make in copies of their own.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
+from volte.analysis.accesses import facts_within
 from volte.analysis.accumulations import accumulations
-from volte.analysis.independence import Reductions, independence
+from volte.analysis.independence import Reductions, in_step, independence
 from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.nodes import Function, Op, Region
@@ -18,7 +21,9 @@ from volte.ir.types import is_array, use
 from volte.ir.values import Var
 
 
-def mark_independent_loops(function: Function, exact: bool) -> Function:
+def mark_independent_loops(function: Function, exact: bool, around: Facts | None = None) -> Function:
+    """The function's body may have free variables; `around` are the facts that hold there."""
+
     def region(inner: Region, facts: Facts) -> Region:
         return Region(inner.parameters, tuple(mark(op, facts) for op in inner.ops), inner.results)
 
@@ -27,15 +32,16 @@ def mark_independent_loops(function: Function, exact: bool) -> Function:
             facts.assume(op.condition)
         if not op.regions:
             return op
-        op = op.replace(regions=list(map(region, op.regions, _facts_within(op, facts))))
+        op = op.replace(regions=list(map(region, op.regions, facts_within(op, facts))))
         if not isinstance(op, nodes.Loop) or op.independent or op.schedule.obstacle is not None:
             return op
         op, verdict = judge(op, facts, exact)
         if isinstance(verdict, str):
-            return op.replace(schedule=dataclasses.replace(op.schedule, obstacle=verdict))
+            schedule = dataclasses.replace(op.schedule, obstacle=verdict, in_step=in_step(op, facts, exact))
+            return op.replace(schedule=schedule)
         return op.replace(schedule=dataclasses.replace(op.schedule, reductions=verdict))
 
-    return Function(function.name, region(function.body, Facts()))
+    return Function(function.name, region(function.body, Facts(around)))
 
 
 def judge(loop: nodes.Loop, facts: Facts, exact: bool) -> tuple[nodes.Loop, Reductions | str]:
@@ -46,16 +52,6 @@ def judge(loop: nodes.Loop, facts: Facts, exact: bool) -> tuple[nodes.Loop, Redu
         if not isinstance(second, str):
             return other, second
     return loop, verdict
-
-
-def _facts_within(op: Op, outside: Facts) -> Sequence[Facts]:
-    inner = [outside.child() for _ in op.regions]
-    if isinstance(op, nodes.Loop):
-        inner[0].assume_below(op.index, op.count)
-    elif isinstance(op, nodes.Branch):
-        inner[0].assume(op.condition, True)
-        inner[1].assume(op.condition, False)
-    return inner
 
 
 def _accumulating(loop: nodes.Loop) -> nodes.Loop | None:

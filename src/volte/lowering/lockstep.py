@@ -10,24 +10,20 @@ where its last member stood. An array that only the group reads is then never ma
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from volte.analysis.accesses import accesses, has_loops, taken_whole
+from volte.analysis.accesses import Users, accesses, has_loops, taken_whole, users_in
 from volte.analysis.cost import size
 from volte.ir import nodes
-from volte.ir.index import ZERO, Index
+from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
 from volte.ir.types import Shape, element_of, is_array, shape_of, variables_of
 from volte.ir.values import FLOAT32, Var
 
 MOST_OPS = 150
 MOST_MEMBERS = 8
-
-Users = defaultdict[Var, set[Op | None]]
-"""None stands for the region's own results."""
 
 
 class _Place(NamedTuple):
@@ -56,8 +52,7 @@ class Lockstep:
         point = dict(zip(op.body.parameters, map(Index.of, first.body.parameters), strict=True))
         found = [_Place(a.array, a.indices, a.writes, not a.conditions) for a in accesses((op,))]
         if isinstance(op, nodes.Map):
-            own = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in op.space)
-            found += [_Place(result, own, True, True) for result in op.results]
+            found += [_Place(result, op.point, True, True) for result in op.results]
         return [place._replace(indices=tuple(i.substitute(point) for i in place.indices)) for place in found]
 
     def admit(self, op: nodes.Parallel, users: Users) -> bool:
@@ -92,6 +87,7 @@ class Lockstep:
                 is_inside = shape_of(array) == op.extents and indices == tuple(
                     map(Index.of, members[0].body.parameters)
                 )
+                is_inside |= any(place[:2] == (array, indices) and place.is_certain for place in before)
                 if roots[array] is not array or not (is_certain or is_inside) or not is_direct:
                     return False
                 early[array, indices] = None
@@ -109,12 +105,7 @@ def _never_meet(first: Shape, second: Shape) -> bool:
 def find_locksteps(region: Region, busy: Collection[Op], exact: bool) -> list[Lockstep]:
     """Those of this region, and of the loops and branches in it, that leave the `busy` ops alone."""
     found: list[Lockstep] = []
-    group, users = Lockstep(), Users(set)
-    for op in region.ops:
-        for var in op.uses:
-            users[var].add(op)
-    for var in variables_of(region.results):
-        users[var].add(None)
+    group, users = Lockstep(), users_in(region)
     for op in region.ops:
         if isinstance(op, nodes.Parallel) and op not in busy and _may_join(op, exact):
             if not group.admit(op, users):

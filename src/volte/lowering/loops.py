@@ -19,15 +19,14 @@ from volte.ir.index import ZERO, Index, ceiling, minimum, product, unravel
 from volte.ir.nodes import SEQUENTIAL, Function, Op, Region, Schedule
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import neutral
-from volte.ir.types import Operand, Shape, as_indices, element_of
+from volte.ir.types import Carries, Operand, Shape, as_indices, element_of
 from volte.ir.values import FLOAT32, FLOAT64, Scalar, Var
 from volte.lowering.lockstep import Lockstep
-from volte.lowering.nests import Level, plan_nest
+from volte.lowering.nests import Level, plan_nest, with_enough_to_share
 
 SINGLE_PRECISION_RUN = 4096
 """How many float32 terms are summed before the subtotal moves into a float64, to be as accurate as NumPy's pairs."""
 
-Carries = Sequence[Operand]
 Step = Callable[[Shape, Carries], Carries]
 """From a point and the carries to the next carries."""
 
@@ -45,6 +44,13 @@ class Lowering(Rewriter):
         self._exact = exact
         self._known = guard_facts(function)
         self._recycled = _recyclable(function.body, moved)
+        hosts = (
+            op
+            for op in function.body.walk()
+            if isinstance(op, nodes.Parallel) or (isinstance(op, nodes.Loop) and op.independent)
+        )
+        self._nested = {inner for op in hosts for inner in op.regions[0].walk()}.union(moved)
+        """The ops that threads will not share out themselves."""
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if not isinstance(op, nodes.Parallel):
@@ -57,6 +63,7 @@ class Lowering(Rewriter):
         builder, first = self.builder, group.members[0]
         extents = builder.tidy(self.indices(first.extents))
         levels = max((plan_nest(member, extents, self._known, False) for member in group.members), key=len)
+        levels = with_enough_to_share(levels)
         # One carry for each array, however many members write it, and one for each total.
         carried: dict[Var, Operand] = {}
         for member in group.members:
@@ -137,6 +144,7 @@ class Lowering(Rewriter):
     ) -> Carries:
         """Run the op's points in a box. A map puts each element at `place(point)`."""
         levels = plan_nest(op, box.extents, self._known, self._keeps_order(op))
+        levels = levels if op in self._nested else with_enough_to_share(levels)
         schedule = self.schedule(op)
         if isinstance(op, nodes.Reduce):
             return self._reduce(op, levels, box.start, carries, schedule)
@@ -266,8 +274,7 @@ def _is_read_in_step(op: nodes.Map, array: Var) -> bool:
     )
     if not is_new or array in taken_whole(op):
         return False
-    point = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in op.space)
-    return all(access.indices == point for access in accesses(op.body.ops) if access.array is array)
+    return all(access.indices == op.point for access in accesses(op.body.ops) if access.array is array)
 
 
 def _fills_new_array(loop: nodes.Loop, result: Var) -> bool:

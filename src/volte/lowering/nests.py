@@ -1,4 +1,9 @@
-"""Chooses the loops for a parallel op: which axes merge, which is innermost, and which are unrolled."""
+"""Chooses the loops for a parallel op: which axes merge, which is innermost, and which are unrolled.
+
+map %i < %n, %j < %m: %x[%i, %j]                one loop of %n * %m steps
+scatter for %i, %j: ... at %j, %i               %j outside, and %i inside
+map %i < %n, %c < 3: %x[%i, 2 - %c]             a loop over %i, around three copies of the body
+"""
 
 from __future__ import annotations
 
@@ -60,10 +65,11 @@ def plan_nest(op: nodes.Parallel, extents: Shape, facts: Facts, in_order: bool) 
         )
         levels = [*(level for level in levels if level is not innermost), innermost]
         long = [level for level in levels if level not in short]
-    copies = math.prod(level.count.constant for level in short)
-    if copies * size(op.body) <= MOST_UNROLLED_OPS and not has_loops(op.body):
-        levels = long + [Level(level.axes, level.extents, unrolled=True) for level in short]
-    return _with_enough_to_share(levels)
+    if has_loops(op.body):
+        return levels
+    # Even as loops they go inside: outside, they would cross memory several times and leave threads idle.
+    unrolled = math.prod(level.count.constant for level in short) * size(op.body) <= MOST_UNROLLED_OPS
+    return long + [Level(level.axes, level.extents, unrolled) for level in short]
 
 
 def _addresses(op: nodes.Parallel, facts: Facts) -> list[tuple[Index, int]]:
@@ -110,7 +116,7 @@ def _price(var: Var, addresses: Sequence[tuple[Index, int]]) -> int:
     return total
 
 
-def _with_enough_to_share(levels: list[Level]) -> list[Level]:
+def with_enough_to_share(levels: list[Level]) -> list[Level]:
     """Threads divide the outermost loop, and a batch of a few images would leave most of them idle."""
     if sum(not level.unrolled for level in levels) < 3:
         return levels

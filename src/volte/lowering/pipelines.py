@@ -1,5 +1,8 @@
 """Finds the chains of maps that need not be stored whole, because each needs only nearby rows of the ones before.
 
+    %a = map %y, %x: ...                                a stage, whose window is the rows from %y - 1 to %y + 1
+    %b = map %y, %x: %a[%y - 1, %x] + %a[%y + 1, %x]    the sink
+
 A *pipeline* ends in one map, scatter or reduction, its *sink*. A map joins as a *stage* if nothing outside
 reads it, and every read has a footprint along the pipeline's axis. The axes before that one are a batch: all
 members use them as they are.
@@ -7,19 +10,15 @@ members use them as they are.
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 
-from volte.analysis.accesses import accesses, in_memory, taken_whole
+from volte.analysis.accesses import Takings, accesses, users_in
 from volte.analysis.footprints import SAME_ROW, Footprint, footprint
 from volte.ir import nodes
 from volte.ir.facts import Facts
-from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region
-from volte.ir.values import Var
 
 FEWEST_ROWS = 32
 """An axis that is known to be shorter is not worth dividing."""
@@ -74,22 +73,17 @@ def find_pipelines(region: Region, facts: Facts, exact: bool) -> list[Pipeline]:
 
 
 def _can_be_sink(op: nodes.Parallel, exact: bool) -> bool:
-    return op.unique if isinstance(op, nodes.Scatter) else isinstance(op, nodes.Map) or not exact
+    if isinstance(op, nodes.Scatter):
+        return op.unique or (op.operator is not None and not exact)
+    return isinstance(op, nodes.Map) or not exact
 
 
 class _Finder:
     def __init__(self, region: Region, facts: Facts) -> None:
         self._facts = facts
         self._positions = {op: position for position, op in enumerate(region.ops)}
-        self._users: defaultdict[Var, set[Op]] = defaultdict(set)
-        self._taken: defaultdict[Var, list[int]] = defaultdict(list)
-        for position, op in enumerate(region.ops):
-            for var in op.uses:
-                self._users[var].add(op)
-            for array in taken_whole(op):
-                self._taken[array].append(position)
-        for array in in_memory(region.results):
-            self._taken[array].append(len(region.ops))
+        self._users = users_in(region)
+        self._taken = Takings(region)
 
     def best(self, sink: nodes.Parallel) -> Pipeline | None:
         """The most stages, along the innermost axis that still leaves whole rows to vectorise."""
@@ -121,12 +115,9 @@ class _Finder:
         """Whether the map can run where the sink does, and only for the rows that are wanted."""
         if op.can_fail or any(result in self._taken for result in op.results):
             return False
-        for array in op.uses & self._taken.keys():
-            taken = self._taken[array]
-            following = bisect.bisect_right(taken, self._positions[op])
-            if following < len(taken) and taken[following] <= self._positions[sink]:
-                return False
-        return True
+        return all(
+            self._taken.next_after(array, self._positions[op]) > self._positions[sink] for array in op.uses
+        )
 
     def _as_stage(
         self, op: nodes.Map, sink: nodes.Parallel, axis: int, windows: dict[Op, Footprint]
@@ -151,7 +142,7 @@ class _Finder:
         return Stage(op, window, math.ceil(window.high + window.rate - min(oldest)))
 
     def _footprints(self, reader: nodes.Parallel, op: nodes.Map, axis: int) -> list[Footprint | None]:
-        batch = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in reader.space[:axis])
+        batch = reader.point[:axis]
         distinct = {
             access.indices[: axis + 1] + access.conditions: access
             for access in accesses((reader,))

@@ -11,19 +11,19 @@ it, and costly work that only consumes it moves after it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from volte.analysis.accesses import accesses, has_loops
 from volte.analysis.cost import cost
-from volte.analysis.dependence import defined_within
+from volte.analysis.dependence import defined_within, dependents
 from volte.analysis.independence import carry_independence
 from volte.ir import nodes
 from volte.ir.index import Index, ceiling, minimum
 from volte.ir.nodes import IN_ORDER, Op, Region, Schedule
-from volte.ir.types import Operand, element_of, is_array, use, variables_of
-from volte.ir.values import Scalar, Var
+from volte.ir.types import Carries, Operand, element_of, is_array, use, variables_of
+from volte.ir.values import BOOL, FALSE, Scalar, Var
 from volte.lowering.independent import judge
-from volte.lowering.reshaping import Carries, LoopReshaper
+from volte.optimise.reshaping import OutermostReshaper
 
 BLOCK_STEPS = 128
 WORTH_MOVING = 20
@@ -38,7 +38,8 @@ class _Parts:
     def __init__(self, loop: nodes.Loop, serial: Sequence[int]) -> None:
         self.ops = loop.body.ops
         self.carries = {loop.carries[k] for k in serial}
-        tied = self._dependents(self.carries)
+        reached = dependents(loop.body, self.carries)
+        tied = {op for op in self.ops if not reached.isdisjoint(op.uses)}
         arrays = self._versions()
         touching = [op for op in tied if not op.uses.isdisjoint(arrays)]
         wanted = variables_of(loop.following[k] for k in serial).union(*(op.results for op in touching))
@@ -65,14 +66,6 @@ class _Parts:
                 found.update(filter(is_array, op.results))
         return found
 
-    def _dependents(self, variables: set[Var]) -> set[Op]:
-        reached, found = set(variables), set()
-        for op in self.ops:
-            if not reached.isdisjoint(op.uses):
-                found.add(op)
-                reached.update(op.results)
-        return found
-
     def slice(self, wanted: Collection[Var], known: Collection[Var] = ()) -> tuple[Op, ...]:
         """The ops that compute these variables from the known ones."""
         pending, found = set(wanted), []
@@ -83,23 +76,20 @@ class _Parts:
         return tuple(reversed(found))
 
 
-class Recurrences(LoopReshaper):
-    _depth = 0
-    """How many independent loops are around. Running one of those in vectors is better still."""
-
-    def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        is_independent = isinstance(op, nodes.Loop) and op.independent
-        self._depth += is_independent
-        results = super().rewrite(op)
-        self._depth -= is_independent
-        return results
-
+class Recurrences(OutermostReshaper):
     @staticmethod
     def may_suit(loop: nodes.Loop) -> bool:
         return _is_candidate(loop)
 
+    def is_independent(self, loop: nodes.Loop) -> bool:
+        """A gradient's loop around a tape often accumulates, and so is not marked yet."""
+        has_tape = any(isinstance(op, nodes.Empty) for op in loop.body.walk())
+        return loop.independent or (
+            has_tape and not isinstance(judge(loop, self.builder.facts, self.exact)[1], str)
+        )
+
     def reshape(self, loop: nodes.Loop) -> Carries | None:
-        if self._depth or not isinstance(judge(loop, self.builder.facts, self.exact)[1], str):
+        if self.depth or not isinstance(judge(loop, self.builder.facts, self.exact)[1], str):
             return None
         verdicts = [
             carry_independence(loop, k, self.builder.facts, self.exact) for k in range(len(loop.carries))
@@ -175,19 +165,31 @@ def _is_candidate(loop: nodes.Loop) -> bool:
     if not all(isinstance(op, kinds) for op in loop.body.walk()):
         return False
     # Checks will run last. That is safe only for those that no access and no division relies on.
-    checks = [op for op in loop.body.walk() if isinstance(op, nodes.Check)]
     computed = defined_within(loop.body) - {loop.index}
     is_direct = all(computed.isdisjoint(variables_of(access.indices)) for access in accesses(loop.body.ops))
-    return not checks or (is_direct and all(map(_is_about_floats, checks)))
+    return not loop.can_fail or (is_direct and all(map(_is_about_floats, _demands(loop.body))))
 
 
-def _is_about_floats(check: nodes.Check) -> bool:
-    pending = [check.condition]
+def _demands(region: Region, around: Sequence[Operand] = ()) -> Iterator[Operand]:
+    """The conditions that decide whether a check fails. Those of a plain `raise` are the branches around it."""
+    for op in region.ops:
+        if isinstance(op, nodes.Check):
+            yield from around if op.condition == FALSE and around else (op.condition,)
+        elif isinstance(op, nodes.Branch):
+            for arm in op.regions:
+                yield from _demands(arm, (*around, op.condition))
+
+
+def _is_about_floats(condition: Operand) -> bool:
+    """What follows a check that always fails is proved from a contradiction, and so relies on it too."""
+    pending = [condition]
     while pending:
         value = pending.pop()
         op = value.definition if isinstance(value, Var) else None
-        if isinstance(value, Index) or (isinstance(value.type, Scalar) and value.type.is_integer):
+        if element_of(value).is_integer:
             return False
-        if isinstance(op, nodes.Apply) and not element_of(value).is_float:
+        if isinstance(op, nodes.Apply) and value.type is BOOL:
             pending += op.operands
-    return True
+        elif isinstance(op, nodes.Branch) and isinstance(value, Var) and value.type is BOOL:
+            pending += (op.condition, *(arm.results[op.results.index(value)] for arm in op.regions))
+    return condition != FALSE

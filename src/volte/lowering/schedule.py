@@ -1,5 +1,8 @@
 """Decides which independent loops run in vectors, how wide, and which are shared among threads.
 
+    independent loop %i                             loop %i, threaded
+      independent loop %j: %y[%i, %j] = ...           loop %j, 16 lanes: %y[%i, %j] = ...
+
 Of each nest, the loop that is cheapest to vectorise is chosen, inner or outer, by estimating the cost of
 each choice. The outermost independent loop is threaded, if its work turns out large enough at run time.
 """
@@ -60,7 +63,8 @@ class _Scheduler:
     def _cheapest_loop(self, loop: nodes.Loop) -> float:
         count = usual(loop.count)
         scalar = count * max(self.cheapest(loop.body) + 1, _latency(loop))
-        if _is_brief(loop) or not _runs_in_place(loop) or not all(map(_has_vector_form, loop.body.walk())):
+        may_overlap = loop.schedule.in_step is not None or _runs_in_place(loop)
+        if _is_brief(loop) or not may_overlap or not all(map(has_vector_form, loop.body.walk())):
             return scalar
         varying = varying_variables(loop)
         schedule = loop.schedule if loop.schedule.lanes > 1 else self._widths(loop, varying)
@@ -190,7 +194,7 @@ def _accumulates(loop: nodes.Loop) -> bool:
     )
 
 
-def _has_vector_form(op: Op) -> bool:
+def has_vector_form(op: Op) -> bool:
     return isinstance(op, nodes.Apply | nodes.Read | nodes.Update | nodes.Check | nodes.Branch | nodes.Loop)
 
 

@@ -16,19 +16,22 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from volte.analysis.accesses import guard_facts, in_memory
+from volte.analysis.accesses import guard_facts, has_loops, in_memory
 from volte.ir import nodes
 from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum, product, unravel
 from volte.ir.nodes import IN_ORDER, Function, Op
-from volte.ir.types import Operand, Shape, element_of
+from volte.ir.types import Carries, Operand, Shape, element_of, variables_of
 from volte.ir.values import Var
 from volte.lowering.lockstep import Lockstep, find_locksteps
-from volte.lowering.loops import Box, Carries, Lowering
+from volte.lowering.loops import Box, Lowering
 from volte.lowering.pipelines import FEWEST_ROWS, Pipeline, Stage, find_pipelines
 from volte.optimise.simplify import rebuild
 
 TILE_ELEMENTS = 4096
 """Of all the stages together, so that a tile stays in the first-level cache."""
+MOST_REDUCED_ELEMENTS = 32768
+"""Per tile, for the second-level cache."""
+MOST_SINK_ELEMENTS = 32768
 STRIPS_PER_THREAD = 4
 ROWS_PER_HALO_ROW = 16
 """Strips are made taller, and so fewer, to keep what is computed twice to this share."""
@@ -108,17 +111,38 @@ class _Strips(Lowering):
         return self.builder.name(ceiling(rows, strips), 2 * pipeline.halo)
 
     def _tile_height(self, pipeline: Pipeline) -> Index:
+        name, axis = self.builder.name, pipeline.axis
         row = ZERO
         for stage in pipeline.stages:
-            elements = product(self.indices(stage.op.extents[pipeline.axis + 1 :]))
+            elements = product(self.indices(stage.op.extents[axis + 1 :]))
             row += elements * (len(stage.op.results) * math.ceil(stage.window.rate))
         # Where a stage has one number per row, the rows of a tile are what it vectorises.
-        flat = any(
-            len(op.extents) == pipeline.axis + 1 for op in (pipeline.sink, *(s.op for s in pipeline.stages))
+        rates = [(pipeline.sink, Fraction(1)), *((stage.op, stage.window.rate) for stage in pipeline.stages)]
+        unit = max(
+            (math.ceil(ROW_ALIGNMENT / rate) for op, rate in rates if len(op.extents) == axis + 1), default=1
         )
-        unit = ROW_ALIGNMENT if flat else 1
         wanted = Index(TILE_ELEMENTS) // maximum(row * unit, 1)
-        return self.builder.name(wanted, max(math.ceil(4 * pipeline.halo / unit), 1)) * unit
+        # Narrow stages of a wide sink would give a few huge tiles, which threads cannot share evenly.
+        width = name(product(self.indices(pipeline.sink.extents[axis + 1 :])), 1)
+        wanted = minimum(wanted, Index(MOST_SINK_ELEMENTS // unit) // width)
+        if any(has_loops(op.body) for op, _ in rates):
+            # What the members reduce should still be in cache for the next one, and be shared out evenly.
+            reduced = name(sum((self._reduced(op, axis) * math.ceil(rate) for op, rate in rates), ZERO), 1)
+            *batch, rows = self.indices(pipeline.sink.extents[: axis + 1])
+            units, threads = (
+                name(ceiling(rows, unit)),
+                name(ceiling(self.builder.threads(), name(product(batch), 1)), 1),
+            )
+            most = name(minimum(wanted, Index(MOST_REDUCED_ELEMENTS // unit) // reduced), 1)
+            wanted = ceiling(units, name(name(ceiling(units, most * threads)) * threads, 1))
+        return name(wanted, max(math.ceil(4 * pipeline.halo / unit), 1)) * unit
+
+    def _reduced(self, op: nodes.Parallel, axis: int) -> Index:
+        """How many terms a member reduces for each of its rows, where that is known beforehand."""
+        inner = [part.extents for part in op.body.ops if isinstance(part, nodes.Reduce)]
+        counts = (product(extents) for extents in inner if op.body.defined.isdisjoint(variables_of(extents)))
+        terms = self.indices((sum(counts, ZERO), product(op.extents[axis + 1 :])))
+        return product(self.builder.name(minimum(count, MOST_REDUCED_ELEMENTS)) for count in terms)
 
     def _first_row(self, stage: Stage, first: Index) -> Index:
         """The first of the stage's rows that the sink's rows from `first` on need."""

@@ -20,9 +20,9 @@ from volte.ir import nodes
 from volte.ir.facts import Facts
 from volte.ir.index import Index, ceiling, minimum
 from volte.ir.nodes import IN_ORDER, Op, Schedule
-from volte.ir.types import Operand, element_of, is_array, use
+from volte.ir.types import Carries, Operand, element_of, is_array, use
 from volte.ir.values import Scalar
-from volte.lowering.reshaping import Carries, LoopReshaper
+from volte.optimise.reshaping import LoopReshaper
 
 BAND_ROWS = 16
 SKEWS = (1, 2)

@@ -14,11 +14,13 @@ import itertools
 from collections.abc import Sequence
 
 from volte.analysis.accesses import accesses
+from volte.analysis.dependence import defined_within
 from volte.ir import nodes
+from volte.ir.facts import Facts
 from volte.ir.index import Index
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, counter, is_array
+from volte.ir.types import Operand, counter, is_array, shape_of, variables_of
 from volte.ir.values import Var
 from volte.optimise.simplify import rebuild
 
@@ -36,9 +38,28 @@ def _can_join(checks: Op, host: Op) -> bool:
         return False
     if checks.extents != host.extents or not host.results or checks.has_effect or host.has_effect:
         return False
-    # The host may rely on a check only at the point where it is made, so both must read the same elements.
+    # The host may rely on a check only at the point where it is made, so both must read the same elements,
+    # and those must tell that point.
     shared = set(filter(is_array, checks.uses))
-    return _places(host, shared) <= _places(checks, shared)
+    places = _places(checks, shared)
+    return len(places) == len(shared) and _places(host, shared) <= places and _is_told_by_elements(checks)
+
+
+def _is_told_by_elements(checks: nodes.Map) -> bool:
+    """Whether two points that read the same elements make the same checks."""
+    others = (op for op in checks.body.walk() if not isinstance(op, nodes.Read))
+    direct = variables_of(
+        value
+        for op in others
+        for values in (op.operands, *(r.results for r in op.regions))
+        for value in values
+    )
+    computed = defined_within(checks.body).difference(checks.body.parameters)
+    return direct.isdisjoint(checks.body.parameters) or any(
+        computed.isdisjoint(variables_of(read.indices))
+        and Facts().injective(read.indices, shape_of(read.array), checks.space)
+        for read in accesses(checks.body.ops)
+    )
 
 
 def _places(op: nodes.Parallel, arrays: set[Var]) -> set[tuple[Operand, ...]]:
@@ -69,9 +90,4 @@ class _Joining(Rewriter):
             self.inline(checks, indices)
             return self.inline(op.body, indices)
 
-        body = self.builder.parallel_body(extents, point)
-        if isinstance(op, nodes.Scatter):
-            return (self.builder.emit_scatter(self.operand(op.array), extents, body, op.operator, op.unique),)
-        if isinstance(op, nodes.Reduce):
-            return self.builder.emit_reduce(op.operators, extents, body)
-        return self.builder.emit_map(extents, body)
+        return self.emit_like(op, extents, point)

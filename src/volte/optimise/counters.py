@@ -1,5 +1,9 @@
 """Drops the overflow checks of Python integers that only count, so that `found += 1` is a plain sum.
 
+    loop carrying %found = 0                        loop carrying %found = 0
+      check not (add_overflows %found, 1)             yield (add %found, 1)
+      yield (add %found, 1)
+
 A count starts small and moves by small steps. No machine takes enough steps for one to leave 64 bits.
 """
 

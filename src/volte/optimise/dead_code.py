@@ -8,7 +8,6 @@ Variables keep their identity, so a region may be cleaned while others refer to 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -71,9 +70,7 @@ class _Liveness:
 
         if isinstance(op, nodes.Loop):
             body = self.sweep(op.body, (op.index, *keep(op.carries)), (op.proceed, *keep(op.following)))
-            schedule = op.schedule
-            if schedule.reductions is not None:
-                schedule = dataclasses.replace(schedule, reductions=keep(schedule.reductions))
+            schedule = op.schedule.keeping(keep(range(len(alive))))
             return op.replace((op.count, *keep(op.initial)), keep(op.results), [body], schedule=schedule)
         regions = [self.sweep(region, region.parameters, keep(region.results)) for region in op.regions]
         attributes = {"operators": keep(op.operators)} if isinstance(op, nodes.Reduce) else {}

@@ -1,4 +1,9 @@
-"""The first simplification once no derivative is left to take, which frees it from keeping slopes."""
+"""The first simplification once no derivative is left to take, which frees it from keeping slopes.
+
+with_slope_of %value, %model                    %value
+select (less %best, %x), %x, %best              larger %best, %x
+scatter over %a: yield %a[%i] at %i             %a
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from volte.ir import nodes
 from volte.ir.folding import applied
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, element_of
+from volte.ir.types import Operand, element_of, variable_of
 from volte.optimise.dead_code import remove_dead_code
 from volte.optimise.simplify import rebuild
 
@@ -23,7 +28,29 @@ class _WithoutHints(Rewriter):
             return (self.operand(op.operands[0]),)
         if isinstance(op, nodes.Apply) and op.name == "select" and (extreme := _as_extreme(op)):
             return (self.builder.apply(extreme, *self.operands(reversed(op.operands[1:]))),)
+        if isinstance(op, nodes.Scatter) and _writes_back(op):
+            return (self.operand(op.array),)
         return super().rewrite(op)
+
+
+def _writes_back(op: nodes.Scatter) -> bool:
+    """`a[i] += x` ends by assigning the row to itself."""
+    view = _read_behind(op.value)
+    if op.operator is not None or op.can_fail or view is None:
+        return False
+    array, indices = view.array, view.indices
+    if isinstance(source := array.definition, nodes.Map) and array is not op.array:
+        inner = _read_behind(source.body.results[source.results.index(array)])
+        if inner is None:
+            return False
+        point = dict(zip(source.body.parameters, indices, strict=True))
+        array, indices = inner.array, tuple(index.substitute(point) for index in inner.indices)
+    return array is op.array and indices == op.indices
+
+
+def _read_behind(value: Operand) -> nodes.Read | None:
+    var = variable_of(value)
+    return var.definition if var and isinstance(var.definition, nodes.Read) else None
 
 
 def _as_extreme(select: nodes.Apply) -> str | None:

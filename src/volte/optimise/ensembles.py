@@ -189,8 +189,4 @@ class _OnTile(Rewriter):
                 else values
             )
 
-        extents = (self._rows, *self.indices(op.extents[1:]))
-        body = builder.parallel_body(extents, point)
-        if isinstance(op, nodes.Scatter):
-            return (builder.emit_scatter(self.operand(op.array), extents, body, op.operator, op.unique),)
-        return builder.emit_map(extents, body)
+        return self.emit_like(op, (self._rows, *self.indices(op.extents[1:])), point)

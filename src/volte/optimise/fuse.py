@@ -9,15 +9,15 @@ computed is known. It is inlined if computing it there costs less than storing i
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from volte.analysis.accesses import Space, in_memory, space_of, taken_whole
-from volte.analysis.cost import cost, size, usual
+from volte.analysis.accesses import Space, Takings, copied_array, space_of, users_in
+from volte.analysis.cost import USUAL_COUNT, cost, size, usual
+from volte.analysis.reliance import reliant_ops
 from volte.ir import nodes
 from volte.ir.index import Compound, Index
 from volte.ir.nodes import Function, Op, Region
@@ -35,6 +35,8 @@ MOST_COPIED_OPS = 400
 MOST_REPEATS_OF_A_TABLE = 4
 LONGEST_CHAIN = 100
 """Of maps inlined into each other, each of which takes several Python frames."""
+MOST_QUOTIENTS_AND_CLAMPS = 100
+"""In the indices of one read, written out. Each reshape in a chain can double them."""
 SHORT_LOOP = 4
 """A loop that is no longer counts as straight-line code."""
 
@@ -43,10 +45,11 @@ def fuse(function: Function) -> Function:
     """First what costs nothing, so that the second round weighs whole expressions and not single operations."""
     for may_repeat in (False, True):
         inlined: set[Op] = set()
-        _Survey(function.body, inlined, may_repeat)
+        _Survey(function.body, inlined, reliant_ops(function.body), may_repeat)
         function = rebuild(function, _Inliner(inlined)) if inlined else function
         function = function if may_repeat else join_checks(function)
-    return function
+    moves = dict(_moves(function.body))
+    return rebuild(function, _Moving(moves)) if moves else function
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,23 +68,17 @@ class _Site:
 class _Survey:
     """Decides about the maps of one region, and lists the sites of the arrays that are free in it."""
 
-    def __init__(self, region: Region, inlined: set[Op], may_repeat: bool) -> None:
+    def __init__(self, region: Region, inlined: set[Op], reliant: set[Op], may_repeat: bool) -> None:
+        self._reliant = reliant
         self._may_repeat = may_repeat
         self._ops = region.ops
         self.sites: defaultdict[Var, dict[_Site, None]] = defaultdict(dict)
-        self._taken: defaultdict[Var, list[int]] = defaultdict(list)
-        """The positions at which each array is needed whole, and so may be overwritten."""
-        for position, op in enumerate(region.ops):
-            for array in taken_whole(op):
-                self._taken[array].append(position)
-        for array in in_memory(region.results):
-            self._taken[array].append(len(region.ops))
-
+        self._taken = Takings(region)
         for position, op in reversed(list(enumerate(region.ops))):
             if isinstance(op, nodes.Read):
                 self.sites[op.array][_Site(op.indices, host=position)] = None
             own = list({site: None for result in op.results for site in self.sites.pop(result, ())})
-            inner = [_Survey(part, inlined, may_repeat).sites for part in op.regions]
+            inner = [_Survey(part, inlined, reliant, may_repeat).sites for part in op.regions]
             if isinstance(op, nodes.Map) and self._should_inline(op, position, own):
                 inlined.add(op)
                 self._pass_on(op, inner[0], own)
@@ -117,34 +114,44 @@ class _Survey:
     def _obstacle(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> str | None:
         if max(site.chain for site in sites) >= LONGEST_CHAIN:
             return "the chain of them is too long"
+        if any(_quotients_and_clamps(site.indices) > MOST_QUOTIENTS_AND_CLAMPS for site in sites):
+            return "its positions would take too long to compute"
         if (len(sites) - 1) * max(size(op.body), 1) > MOST_COPIED_OPS:
             return "it is read in too many places"
-        if op.can_fail and not any(_meets_every_element(op, site) for site in sites):
-            return "it has checks to make for elements that may not be read"
-        if op.can_fail and any(
-            other.has_effect for site in sites for other in self._ops[position : site.host]
-        ):
-            return "its checks must come before an effect"
+        if op.can_fail and (obstacle := self._obstacle_to_checks(op, position, sites)):
+            return obstacle
         if any(self._is_overwritten(array, position, site) for array in op.uses for site in sites):
             return "what it reads is overwritten before it is used"
         repeats, each = sum(_repeats(op, site) for site in sites), cost(op.body)
         if _has_long_loops(op.body):
             # On its own it is easier to schedule, and its array is small beside its work.
             return None if repeats < 0.5 else "each element is a loop of its own"
+        if repeats > USUAL_COUNT and any(isinstance(inner, nodes.Branch) for inner in op.body.ops):
+            # Loops over a window are too short to be split, so the tests of a border would not be free.
+            return "its borders would be tested again and again"
         if self._may_repeat and repeats * each <= each + STORING_COST + repeats:
             return None
         if self._may_repeat and repeats <= MOST_REPEATS_OF_A_TABLE and _is_table_of_pairs(op, sites):
             return None
         return None if repeats <= 1 or each <= 1 else "its elements are read several times"
 
+    def _obstacle_to_checks(self, op: nodes.Map, position: int, sites: Sequence[_Site]) -> str | None:
+        complete = [site.host for site in sites if _meets_every_element(op, site)]
+        if not complete:
+            return "it has checks to make for elements that may not be read"
+        if any(other.has_effect for other in self._ops[position : max(site.host for site in sites)]):
+            return "its checks must come before an effect"
+        if not self._reliant.isdisjoint(self._ops[position + 1 : min(complete) + 1]):
+            return "its checks must come before an access that may rely on them"
+        return None
+
     def _is_overwritten(self, array: Var, position: int, site: _Site) -> bool:
         """Whether reading the array as late as the site would take a copy of it."""
-        taken = self._taken.get(array, ())
-        following = bisect.bisect_right(taken, position)
-        if following == len(taken) or taken[following] > site.host:
-            return False
+        taken = self._taken.next_after(array, position)
         # A scatter reads the array as it was, and finds its own way to do that.
-        return taken[following] < site.host or not isinstance(self._ops[site.host], nodes.Scatter)
+        return taken < site.host or (
+            taken == site.host and not isinstance(self._ops[site.host], nodes.Scatter)
+        )
 
 
 def _repeats(op: nodes.Map, site: _Site) -> float:
@@ -197,6 +204,11 @@ def _is_table_of_pairs(op: nodes.Map, sites: Sequence[_Site]) -> bool:
     return any(site.space and site.space[0][0] not in site.indices[0].variables for site in sites)
 
 
+def _quotients_and_clamps(indices: Shape) -> int:
+    compounds = (atom for index in indices for atom in index.atoms() if isinstance(atom, Compound))
+    return sum(1 + _quotients_and_clamps((atom.left, atom.right)) for atom in compounds)
+
+
 def _has_long_loops(region: Region) -> bool:
     return any(math.prod(usual(extent) for _, extent in space_of(op)) > SHORT_LOOP for op in region.walk())
 
@@ -223,3 +235,28 @@ class _Inliner(Rewriter):
             values = self.inline(source.body, point)
             self.builder.remember(key, values)
         return (values[source.results.index(op.array)],)
+
+
+def _moves(region: Region) -> Iterator[tuple[Op, Var]]:
+    """The maps that only copy a stored map's array, which nothing else wants, each with that array."""
+    users = users_in(region)
+    for op in region.ops:
+        for inner in op.regions:
+            yield from _moves(inner)
+        array = copied_array(op)
+        if (
+            array
+            and users[array] == {op}
+            and isinstance(source := array.definition, nodes.Map)
+            and source in region.ops
+        ):
+            yield op, array
+
+
+class _Moving(Rewriter):
+    def __init__(self, moves: dict[Op, Var]) -> None:
+        super().__init__()
+        self._moves = moves
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        return (self.operand(self._moves[op]),) if op in self._moves else super().rewrite(op)

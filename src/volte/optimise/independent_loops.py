@@ -23,11 +23,13 @@ from volte.ir.facts import Facts
 from volte.ir.index import Index, maximum
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.table import REDUCTIONS, neutral
-from volte.ir.types import Operand, as_var, constant, element_of, is_array, use, variables_of
+from volte.ir.table import REDUCTIONS, exact_identity
+from volte.ir.types import Operand, as_var, element_of, is_array, use, variables_of
 from volte.ir.values import FALSE, TRUE, Scalar
+from volte.optimise.cells import in_scalars, rewritten_cells
 from volte.optimise.counters import needless_overflow_tests
 from volte.optimise.dead_code import remove_dead_code
+from volte.optimise.reshaping import OutermostReshaper
 from volte.optimise.simplify import rebuild
 
 MOST_REPEATED_COST = 4
@@ -41,38 +43,33 @@ def parallelise_loops(function: Function, exact: bool, facts: Facts | None = Non
     return rebuild(function, _Parallelising(Builder(facts), exact, needless_overflow_tests(function.body)))
 
 
-class _Parallelising(Rewriter):
+class _Parallelising(OutermostReshaper):
     def __init__(self, builder: Builder, exact: bool, never_true: set[Op]) -> None:
-        super().__init__(builder)
-        self._exact = exact
+        super().__init__(exact, builder)
         self._never_true = never_true
 
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        if op in self._never_true:
-            return (FALSE,)
-        ops, before = self.builder.current.ops, len(self.builder.current.ops)
-        results = super().rewrite(op)
-        loop = ops[-1] if len(ops) > before else None
-        if (
-            not isinstance(op, nodes.Loop)
-            or not isinstance(loop, nodes.Loop)
-            or loop.exits_early
-            or not results
-        ):
-            return results
-        if not loop.carries or not all(use(result) in results for result in loop.results):
-            return results
-        ops.pop()
+        return (FALSE,) if op in self._never_true else super().rewrite(op)
+
+    @staticmethod
+    def may_suit(loop: nodes.Loop) -> bool:
+        return bool(loop.carries)
+
+    def is_independent(self, loop: nodes.Loop) -> bool:
+        return loop.independent or loop.schedule.promised
+
+    def reshape(self, loop: nodes.Loop) -> Sequence[Operand] | None:
         loop = loop.replace(regions=[remove_dead_code(loop.body)])
         replaced = self._as_scatter(loop) if is_array(loop.carries[0]) else self._as_reduction(loop)
-        if replaced is None:
-            ops.append(loop)
-            return results
-        renamed = dict(zip(map(use, loop.results), replaced, strict=True))
-        return [renamed.get(result, result) for result in results]
+        if replaced is not None or loop.independent:
+            return replaced
+        cells = rewritten_cells(loop, self.builder.facts, is_shared=self.depth > 0)
+        then = _Parallelising(self.builder, self.exact, set())
+        then.depth = self.depth
+        return in_scalars(loop, cells, then) if cells else None
 
     def _verdict(self, loop: nodes.Loop) -> Sequence[str | None] | None:
-        verdict = loop.schedule.reductions or independence(loop, self.builder.facts, self._exact)
+        verdict = loop.schedule.reductions or independence(loop, self.builder.facts, self.exact)
         return None if isinstance(verdict, str) else verdict
 
     def _as_reduction(self, loop: nodes.Loop) -> Sequence[Operand] | None:
@@ -81,10 +78,7 @@ class _Parallelising(Rewriter):
         if not operators or not set(operators) <= set(REDUCTIONS):
             return None
         # Adding -0 folds away, where adding 0 would not.
-        starts = [
-            constant(-0.0, type) if operator == "add" else neutral(operator, type)
-            for operator, type in zip(operators, map(element_of, loop.carries), strict=True)
-        ]
+        starts = list(map(exact_identity, operators, map(element_of, loop.carries)))
         extents: tuple[Index, ...] = (maximum(loop.count, 0),)
         body = builder.parallel_body(
             extents, lambda index: Rewriter(builder).inline(loop.body, (index, *starts))[1:]
@@ -129,7 +123,7 @@ class _Parallelising(Rewriter):
             if not accumulation or op not in (accumulation.read, accumulation.combine)
         ]
         reads = any(carry in op.uses for op in ops) or any(carry in region.free for region in last.regions)
-        regroups = self._exact and operator in REGROUPED and element_of(carry).is_float
+        regroups = self.exact and operator in REGROUPED and element_of(carry).is_float
         # A loop that only writes means what a scatter means, collisions and all.
         apart = self._verdict(loop) is not None
         if not apart and (reads or regroups):

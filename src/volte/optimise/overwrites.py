@@ -4,8 +4,8 @@
     %y = scatter over %z for %i < %n - 2               yield f(%i - 1) if 1 <= %i < %n - 1 else 0.0
       yield f(%i) at %i + 1
 
-That pays when the array is itself a map. `untangle_scatters` runs after fusion, when it is known what a
-scatter reads: one that needs the old values of elements that it writes cannot work in place.
+That pays when the array is itself a map, or a work array that is filled anew. In the same pass, the axes of a
+scatter that only add up terms for one place become a reduction.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.analysis.buffers import Buffers
-from volte.analysis.dependence import reads_ahead_of_writes
 from volte.ir import nodes
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Function, Op
@@ -27,23 +26,11 @@ WIDEST_MARGIN = 8
 
 
 def overwrites_to_maps(function: Function, exact: bool) -> Function:
-    return rebuild(function, _Overwrites(function, exact)) if _has_scatters(function) else function
+    return rebuild(function, _Overwrites(function, exact)) if has_scatters(function) else function
 
 
-def untangle_scatters(function: Function) -> Function:
-    return rebuild(function, _Untangler()) if _has_scatters(function) else function
-
-
-def _has_scatters(function: Function) -> bool:
+def has_scatters(function: Function) -> bool:
     return any(isinstance(op, nodes.Scatter) for op in function.body.walk())
-
-
-def _interleaves(op: nodes.Scatter) -> bool:
-    """Whether it writes the results of one map side by side, as the parts of complex numbers lie."""
-    if not op.unique or len(op.extents) < 2 or op.extents[-1] != 2 or op.array in op.body.free:
-        return False
-    sources = (var.definition for var in op.body.free)
-    return any(isinstance(source, nodes.Map) and source.extents == op.extents[:-1] for source in sources)
 
 
 def _summed_axes(op: nodes.Scatter) -> list[int]:
@@ -53,8 +40,8 @@ def _summed_axes(op: nodes.Scatter) -> list[int]:
     return [axis for axis, (var, extent) in enumerate(op.space) if var not in placing and extent != 1]
 
 
-class _ToMap(Rewriter):
-    def _covered_from(self, op: nodes.Scatter) -> Shape | None:
+class ScattersToMaps(Rewriter):
+    def covered_from(self, op: nodes.Scatter) -> Shape | None:
         """Where the box starts that the scatter fills axis by axis, if it nearly covers the array."""
         if len(op.extents) != len(op.indices):
             return None
@@ -64,10 +51,19 @@ class _ToMap(Rewriter):
             (spare,) = self.indices((extent + min(2 * WIDEST_MARGIN, size.interval[1] // 4) - size,))
             if start.value is None or not self.builder.facts.nonnegative(spare):
                 return None
+            # A map would not reach the points that run off the array, and those must fail their checks.
+            if op.can_fail and not self._stays_inside(start, extent, size):
+                return None
             starts.append(start)
         return tuple(starts)
 
-    def _as_map(self, op: nodes.Scatter, starts: Shape) -> Var:
+    def _stays_inside(self, start: Index, extent: Index, size: Index) -> bool:
+        running = self.builder.facts.child()
+        last, first, room = self.indices((extent - 1, start, size - start - extent))
+        running.assume_nonnegative(last)
+        return running.nonnegative(first) and running.nonnegative(room)
+
+    def as_map(self, op: nodes.Scatter, starts: Shape) -> Var:
         builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents)
 
         def element(*place: Index) -> Operand:
@@ -90,7 +86,7 @@ class _ToMap(Rewriter):
         return builder.map(shape_of(array), element)
 
 
-class _Overwrites(_ToMap):
+class _Overwrites(ScattersToMaps):
     def __init__(self, function: Function, exact: bool) -> None:
         super().__init__()
         self._buffers = Buffers(function)
@@ -132,51 +128,6 @@ class _Overwrites(_ToMap):
                 return self._reduce_first(op, summed)
             array = self.operand(op.array)
             is_temporary = isinstance(array, Var) and isinstance(array.definition, nodes.Map | nodes.Empty)
-            if (is_temporary or self._refills_scratch(op)) and (starts := self._covered_from(op)) is not None:
-                return (self._as_map(op, starts),)
+            if (is_temporary or self._refills_scratch(op)) and (starts := self.covered_from(op)) is not None:
+                return (self.as_map(op, starts),)
         return super().rewrite(op)
-
-
-class _Untangler(_ToMap):
-    def rewrite(self, op: Op) -> Sequence[Operand] | None:
-        if isinstance(op, nodes.Scatter) and _interleaves(op):
-            return (self._part_by_part(op),)
-        if not isinstance(op, nodes.Scatter) or op.array not in op.body.free:
-            return super().rewrite(op)
-        builder = self.builder
-        # Proofs need the new variables, which the facts speak of.
-        with builder.inside(builder.scope()) as trial:
-            super().rewrite(op)
-        new = trial.ops[-1] if trial.ops else None
-        if not isinstance(new, nodes.Scatter) or reads_ahead_of_writes(new, builder.facts):
-            return super().rewrite(op)
-        if (starts := self._covered_from(op)) is not None:
-            return (self._as_map(op, starts),)
-        return (self._through_temporaries(new),)
-
-    def _part_by_part(self, op: nodes.Scatter) -> Operand:
-        """A scatter for each part, which can then share the loop of the map that computes them."""
-        builder, array, extents = self.builder, self.operand(op.array), self.indices(op.extents[:-1])
-        for part in range(op.extents[-1].constant):
-            body = builder.parallel_body(extents, lambda *point: self.inline(op.body, (*point, Index(part))))
-            array = builder.emit_scatter(array, extents, body, op.operator, unique=True)
-        return array
-
-    def _through_temporaries(self, op: nodes.Scatter) -> Var:
-        """First compute whatever the body computes, and only then write."""
-        builder = self.builder
-        computed = op.body.defined.difference(op.body.parameters)
-        stored = [result for result in op.body.results if not computed.isdisjoint(result.variables)]
-        body = nodes.Region(op.body.parameters, op.body.ops, tuple(stored))
-        arrays = dict(zip(stored, builder.emit_map(op.extents, body), strict=True))
-
-        def write(*point: Index) -> list[Operand]:
-            rewriter = Rewriter(builder)
-            rewriter.bind(op.body.parameters, point)
-            return [
-                builder.read(arrays[result], point) if result in arrays else rewriter.operand(result)
-                for result in op.body.results
-            ]
-
-        region = builder.parallel_body(op.extents, write)
-        return builder.emit_scatter(op.array, op.extents, region, op.operator, op.unique)

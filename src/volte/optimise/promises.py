@@ -1,5 +1,8 @@
 """Marks the loops over `prange` as independent, without proof that their iterations touch different elements.
 
+    loop %i < %n, promised                          loop %i < %n, independent, adding to %s
+      %y[%at[%i]] = ..., %s = add %s, ...
+
 All else is still checked. A number that passes between iterations must be a reduction, or the loop is refused.
 One that is merely unfit to run in any order, because it prints, say, or adds to a whole array, runs in order.
 """
@@ -7,7 +10,7 @@ One that is merely unfit to run in any order, because it prints, say, or adds to
 from __future__ import annotations
 
 from volte.analysis.accesses import accesses
-from volte.analysis.dependence import versions
+from volte.analysis.dependence import dependents, versions
 from volte.analysis.reductions import REGROUPED, reduction_operator
 from volte.errors import CompileError
 from volte.ir import nodes
@@ -51,17 +54,9 @@ def _schedule(loop: nodes.Loop, exact: bool) -> Schedule:
     return Schedule(tuple(operators)) if is_fit else SEQUENTIAL
 
 
-def _dependents(loop: nodes.Loop, source: Var) -> set[Var]:
-    found = {source}
-    for op in loop.body.walk():
-        if not found.isdisjoint(op.uses):
-            found.update(op.results, op.carries if isinstance(op, nodes.Loop) else ())
-    return found
-
-
 def _may_overflow(loop: nodes.Loop, carry: Var) -> bool:
     """A total of Python integers is tested at each step, which hides that it is a reduction."""
-    totals = _dependents(loop, carry)
+    totals = dependents(loop.body, (carry,))
     tests = (op for op in loop.body.walk() if isinstance(op, nodes.Apply) and op.name.endswith("_overflows"))
     return any(not totals.isdisjoint(op.uses) for op in tests)
 
@@ -72,6 +67,6 @@ def _is_shared_out(loop: nodes.Loop, position: int) -> bool:
     family = None if carry.sizes else versions(loop.body, carry, loop.following[position])
     if family is None:
         return False
-    varying = _dependents(loop, loop.index)
+    varying = dependents(loop.body, (loop.index,))
     writes = (access for access in accesses(loop.body.ops) if access.writes and access.array in family)
     return all(any(not varying.isdisjoint(index.variables) for index in write.indices) for write in writes)

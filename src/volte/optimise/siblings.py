@@ -4,7 +4,8 @@
     %b = map %i < %n: g(read %x[%i], %a[%i])      yield f(%v), g(%v, f(%v))
 
 A group runs where its last member stood, so it closes as soon as anything else needs one of its results or
-may overwrite what it reads.
+may overwrite what it reads. Merged maps are one stage of a pipeline, and reach a GPU as one kernel; `lockstep.py`
+later joins what is left, across kinds of op.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 from volte.analysis.accesses import accesses, has_loops, taken_whole
 from volte.analysis.cost import size
 from volte.ir import nodes
-from volte.ir.index import ZERO, Index
+from volte.ir.index import Index
 from volte.ir.nodes import Function, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, is_array
@@ -89,8 +90,7 @@ def _suits(group: Group, op: Op) -> bool:
         return False
     if isinstance(op, nodes.Reduce):
         return op.uses.isdisjoint(results)
-    point = tuple(ZERO if extent == 1 else Index.of(var) for var, extent in op.space)
-    in_step = all(access.indices == point for access in accesses(op.body.ops) if access.array in results)
+    in_step = all(access.indices == op.point for access in accesses(op.body.ops) if access.array in results)
     return in_step and taken_whole(op).isdisjoint(results)
 
 

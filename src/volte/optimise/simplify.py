@@ -1,5 +1,9 @@
 """Rebuilds a program so that the builder's rewrites meet everything that is now known, and drops dead code.
 
+    loop %i < %n carrying %a = %x                   loop %i < %n
+      check %i < %n                                   %v = read %x[%i] ...
+      %v = read %a[%i] ... yield %a
+
 Carries that never change leave their loops, branches that are decided are inlined, `if bad: raise` becomes
 a check, checks that are proved go, and equal scalars are shared.
 """

@@ -19,7 +19,7 @@ from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, is_array, shape_of
 from volte.optimise.small_arrays import LONGEST_AXIS
 from volte.parallel.distribution import can_distribute, distribute
-from volte.parallel.lanes import stacked
+from volte.parallel.lanes import repeated, stacked
 from volte.parallel.variance import Variance, establishes_facts, is_harmless
 
 
@@ -45,6 +45,31 @@ def batch(
     return _lane_by_lane(builder, count, region, variance)
 
 
+def batch_products(builder: Builder, count: Index, region: Region) -> list[Operand] | None:
+    """Each result with a batch axis, if that turns products with a shared matrix into products of matrices."""
+    variance = Variance(region, builder.facts.nonnegative(count - 1))
+    ops = list(_varying_ops(region, variance))
+    gains = any(_multiplies_shared_matrix(op, variance, builder.facts) for op in ops)
+    # A lane with matrices of its own has such products already, and a batch of them might not fit in memory.
+    has_matrices = any(_rank(var, builder.facts) > 1 for op in ops for var in op.results)
+    if not gains or has_matrices or not can_distribute(region, variance):
+        return None
+    pairs = zip(distribute(builder, count, region, variance), region.results, strict=True)
+    return [value if variance.varies(result) else repeated(builder, count, value) for value, result in pairs]
+
+
+def _rank(value: Operand, facts: Facts) -> int:
+    return sum(facts.resolve(size).interval[1] > LONGEST_AXIS for size in shape_of(value))
+
+
+def _multiplies_shared_matrix(op: Op, variance: Variance, facts: Facts) -> bool:
+    reads = accesses(op.body.ops) if isinstance(op, nodes.Map) else ()
+    return any(
+        read.space and _rank(read.array, facts) > 1 and not variance.varies(read.array, *read.indices)
+        for read in reads
+    )
+
+
 def _varying_ops(region: Region, variance: Variance) -> Iterator[Op]:
     for op in region.ops:
         if op in variance.ops:
@@ -57,16 +82,9 @@ def _gains_by_distribution(
     region: Region, ops: Sequence[Op], variance: Variance, facts: Facts, is_transformed: bool
 ) -> bool:
     def rank(value: Operand) -> int:
-        return sum(facts.resolve(size).interval[1] > LONGEST_AXIS for size in shape_of(value))
+        return _rank(value, facts)
 
-    def multiplies_shared_matrix(op: Op) -> bool:
-        reads = accesses(op.body.ops) if isinstance(op, nodes.Map) else ()
-        return any(
-            read.space and rank(read.array) > 1 and not variance.varies(read.array, *read.indices)
-            for read in reads
-        )
-
-    if any(map(multiplies_shared_matrix, ops)):
+    if any(_multiplies_shared_matrix(op, variance, facts) for op in ops):
         return True
     inputs = [op for op in ops if region.parameters[0] in op.uses]
     made = [var for op in ops if op not in inputs for var in op.results if is_array(var)]

@@ -6,6 +6,7 @@
 
 Left stays left, so the operator need not commute. A block starts from its first row, so the neutral row is used
 once. The blocks depend only on sizes and on the number of threads, and with `exact` there are none.
+On a GPU they are short, and their totals are divided into blocks in turn.
 
 No derivative has a rule for these. That of an independent loop is independent again, and that of a block's loop
 runs through the block backwards. Together they are the reversed scan that a rule would emit, in linear work and
@@ -19,6 +20,7 @@ from collections.abc import Callable, Sequence
 from volte.ir.builder import Builder
 from volte.ir.index import ONE, ZERO, Index, ceiling, minimum
 from volte.ir.types import Operand, element_of, is_array, shape_of
+from volte.ir.values import FALSE
 from volte.parallel.lanes import element, independent, read_rows, stacked, write_rows
 from volte.parallel.monoids import Mode, Monoid, picked
 
@@ -27,15 +29,19 @@ Leaves = Sequence[Operand]
 LEAST_DIVIDED_WORK = 16_000
 """In additions. Blocks of scalars pay before threads do, since they run side by side in vectors."""
 SCALAR_BLOCKS_PER_THREAD = 16
+WIDE_LENGTHS = (8, 32, 64)
+"""Of a GPU's blocks, level by level. The first is short, so that neighbouring threads share cache lines."""
 
 
 def reduce(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode: Mode) -> Leaves:
     known, others, general = monoid.split(builder)
     results = {k: _reduce_known(builder, name, neutral[k], arrays[k]) for k, name in known.items()}
     if others:
-        totals = _reduce_general(
-            builder, general, picked(neutral, others), picked(arrays, others), mode.exact
-        )
+        starts, rows = picked(neutral, others), picked(arrays, others)
+        if mode.is_wide and not mode.exact:
+            totals = _reduce_in_levels(builder, general, starts, rows, WIDE_LENGTHS)
+        else:
+            totals = _reduce_general(builder, general, starts, rows, mode.exact)
         results.update(zip(others, totals, strict=True))
     return [results[k] for k in range(len(arrays))]
 
@@ -77,13 +83,29 @@ def _reduce_general(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: L
     else:
         blocks = builder.name(minimum(monoid.shares(builder, count, count // 2), count))
         length = builder.name(count // blocks, least=1)
+    total = _fold(
+        builder, monoid, neutral, _block_totals(builder, monoid, arrays, blocks, length), ZERO, blocks
+    )
+    return _fold(builder, monoid, total, arrays, blocks * length, count - blocks * length)
 
+
+def _block_totals(builder: Builder, monoid: Monoid, arrays: Leaves, blocks: Index, length: Index) -> Leaves:
     def block(number: Index) -> Leaves:
         first = number * length
         return _fold(builder, monoid, read_rows(builder, arrays, first), arrays, first + 1, length - 1)
 
-    total = _fold(builder, monoid, neutral, stacked(builder, blocks, block), ZERO, blocks)
-    return _fold(builder, monoid, total, arrays, blocks * length, count - blocks * length)
+    return stacked(builder, blocks, block)
+
+
+def _reduce_in_levels(
+    builder: Builder, monoid: Monoid, total: Leaves, arrays: Leaves, lengths: Sequence[int]
+) -> Leaves:
+    count, done = shape_of(arrays[0])[0], ZERO
+    if lengths:
+        blocks = builder.name(count // lengths[0])
+        totals = _block_totals(builder, monoid, arrays, blocks, Index(lengths[0]))
+        total, done = _reduce_in_levels(builder, monoid, total, totals, lengths[1:]), blocks * lengths[0]
+    return _fold(builder, monoid, total, arrays, done, count - done)
 
 
 def rows_in_block(builder: Builder, count: Index, length: Index, number: Index) -> Index:
@@ -94,7 +116,15 @@ def rows_in_block(builder: Builder, count: Index, length: Index, number: Index) 
     return minimum(length, builder.name(count - number * length))
 
 
-def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode: Mode) -> Leaves:
+def scan(
+    builder: Builder,
+    monoid: Monoid,
+    neutral: Leaves | None,
+    arrays: Leaves,
+    mode: Mode,
+    lengths: Sequence[int] = WIDE_LENGTHS,
+) -> Leaves:
+    """Without a neutral row, the first row starts it. That is never `exact`."""
     count = shape_of(arrays[0])[0]
 
     def in_turn(total: Leaves, outputs: Leaves, first: Index, rows: Index) -> Leaves:
@@ -104,17 +134,20 @@ def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode
 
         return builder.loop(rows, (*total, *outputs), step)[len(total) :]
 
-    if mode.exact:
+    if mode.exact and neutral is not None:
         return in_turn(neutral, _empty_like(builder, arrays), ZERO, count)
-    shares = monoid.shares(builder, count, count // 2)
-    piece = builder.name(ceiling(count, shares * shares), least=1)
-    length = builder.name(minimum(piece * shares, count), least=1)
+    if mode.is_wide:
+        piece, shares, length = ONE, Index(lengths[0]), Index(lengths[0])
+    else:
+        shares = monoid.shares(builder, count, count // 2)
+        piece = builder.name(ceiling(count, shares * shares), least=1)
+        length = builder.name(minimum(piece * shares, count), least=1)
     blocks = builder.name(ceiling(count, length))
 
     def scan_block(number: Index, *current: Operand) -> Leaves:
         first, row = number * length, read_rows(builder, arrays, number * length)
-        is_first = builder.apply("less", number, ONE)
-        total = builder.branch(is_first, lambda: monoid(builder, neutral, row), lambda: row)
+        is_first = FALSE if neutral is None else builder.apply("less", number, ONE)
+        total = builder.branch(is_first, lambda: monoid(builder, neutral or (), row), lambda: row)
         rest = rows_in_block(builder, count, length, number) - 1
         return in_turn(total, write_rows(builder, current, total, first), first + 1, rest)
 
@@ -125,7 +158,10 @@ def scan(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves, mode
     partial = builder.loop(blocks, _empty_like(builder, arrays), scan_block, independent(arrays))
     later = builder.name(blocks - 1)
     lasts = stacked(builder, later, lambda number: read_rows(builder, partial, (number + 1) * length - 1))
-    prefixes = builder.loop(later - 1, lasts, accumulate)
+    if mode.is_wide and lengths[1:]:
+        prefixes = scan(builder, monoid, None, lasts, mode, lengths[1:])
+    else:
+        prefixes = builder.loop(later - 1, lasts, accumulate)
     return _carry_over(builder, monoid, partial, prefixes, (piece, shares), not mode.is_transformed)
 
 

@@ -19,7 +19,7 @@ from volte.ir.builder import Builder
 from volte.ir.index import Index
 from volte.ir.nodes import Op, Region
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand, element_of, fresh, is_array, shape_of, use, variables_of
+from volte.ir.types import Operand, element_of, fresh, is_array, shape_of, use, variable_of, variables_of
 from volte.ir.values import TRUE, Scalar, Var
 from volte.optimise.dead_code import remove_dead_code
 from volte.parallel.lanes import read_row, repeated
@@ -89,8 +89,7 @@ class _Distributor:
             if wants_batch and isinstance(shared, Var) and isinstance(shared.definition, nodes.Empty):
                 return self.builder.empty(element_of(shared), (self.count, *shape_of(shared)))
             return repeated(self.builder, self.count, shared) if wants_batch else shared
-        var = value.atom if isinstance(value, Index) else value
-        if isinstance(var, Var) and var in self.batches:
+        if (var := variable_of(value)) and var in self.batches:
             return self.batches[var]
         return self.builder.map((self.count,), lambda index: _Lane(self, index, (), [value]).operand(value))
 

@@ -30,7 +30,7 @@ def element(builder: Builder, value: Operand, point: Sequence[Index]) -> Operand
 def read_row(builder: Builder, array: Operand, *place: Index) -> Operand:
     if shape := shape_of(array)[len(place) :]:
         return builder.map(shape, lambda *at: builder.read(array, place + at))
-    return builder.read(array, place)
+    return element(builder, array, place)
 
 
 def read_rows(builder: Builder, arrays: Sequence[Operand], *place: Index) -> list[Operand]:

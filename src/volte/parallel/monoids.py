@@ -7,7 +7,7 @@ Those parts are found in the staged code, so `np.add`, `operator.add` and `lambd
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from volte.analysis.cost import work
@@ -17,7 +17,8 @@ from volte.ir.index import ONE, Index, minimum
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.table import OPERATIONS, REDUCTIONS
-from volte.ir.types import Operand, element_of, is_array, shape_of, use
+from volte.ir.types import Operand, element_of, fresh, is_array, shape_of, use
+from volte.ir.values import TRUE
 from volte.optimise.dead_code import remove_dead_code
 from volte.parallel.lanes import element
 
@@ -31,6 +32,8 @@ class Mode:
     """Whether the rows must be combined one after another."""
     is_transformed: bool
     """Whether the code will be differentiated."""
+    is_wide: bool = False
+    """Whether it runs on a GPU, whose many threads each want little work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +60,41 @@ class Monoid:
         worthwhile = calls * (self.work - overhead) // LEAST_SHARED_WORK
         return builder.name(minimum(minimum(worthwhile, most), builder.threads()), least=1)
 
-    def split(self, builder: Builder) -> tuple[dict[int, str], list[int], Monoid]:
+    def with_empty_rows(self, builder: Builder) -> Monoid:
+        """With a last leaf that says whether the row is there at all. One that is not is neutral."""
+        count = len(self.region.results)
+        with builder.inside(builder.scope()) as scope:
+            left, right = (
+                [scope.parameter(fresh(leaf.type)) for leaf in (*self.region.results, TRUE)] for _ in range(2)
+            )
+
+            def joined() -> Sequence[Operand]:
+                return builder.branch(
+                    left[-1], lambda: self(builder, left[:count], right[:count]), lambda: right[:count]
+                )
+
+            leaves = builder.branch(right[-1], joined, lambda: left[:count])
+            return Monoid(scope.close((*leaves, builder.apply("bitwise_or", left[-1], right[-1]))))
+
+    def in_segments(self, builder: Builder) -> Monoid:
+        """With a last leaf that says whether a new segment starts in the row. Then nothing before it counts."""
+        with builder.inside(builder.scope()) as scope:
+            left, right = (
+                [scope.parameter(fresh(leaf.type)) for leaf in (*self.region.results, TRUE)] for _ in range(2)
+            )
+            leaves = builder.branch(
+                right[-1], lambda: right[:-1], lambda: self(builder, left[:-1], right[:-1])
+            )
+            return Monoid(scope.close((*leaves, builder.apply("bitwise_or", left[-1], right[-1]))))
+
+    def split(
+        self, builder: Builder, unwanted: Collection[str] = ()
+    ) -> tuple[dict[int, str], list[int], Monoid]:
         """The IR's operator for each leaf that has one and that no other leaf needs; the other leaves, and theirs."""
         count = len(self.region.results)
-        known = {k: name for k in range(count) if (name := self._operator(builder, k))}
+        known = {
+            k: name for k in range(count) if (name := self._operator(builder, k)) and name not in unwanted
+        }
         while True:
             others = [k for k in range(count) if k not in known]
             rest = remove_dead_code(

@@ -5,8 +5,10 @@ An operator that the IR knows is one `Scatter`. For any other, threads divide th
     by values   each combines its share into a table of its own, and the tables are combined at the end
     by places   each goes through all the values, and takes those for its own range of rows
 
-The first needs a neutral row, and suits many values for few rows. As in `blocks.py`, derivatives need no rule;
-those of the first way are parallel again.
+The first needs a neutral row, and suits many values for few rows. As in `blocks.py`, derivatives need no rule.
+Those of the first way are parallel again, so a derivative always takes it, if need be with a flag for empty rows.
+
+Neither has work for all the threads of a GPU. There the writes are sorted by row, and scanned in segments.
 """
 
 from __future__ import annotations
@@ -15,10 +17,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from volte.ir.builder import Builder
-from volte.ir.index import ONE, ZERO, Index, ceiling, minimum
-from volte.ir.types import Operand, as_index, shape_of
-from volte.ir.values import TRUE
-from volte.parallel.blocks import rows_in_block
+from volte.ir.index import ONE, ZERO, Index, ceiling, maximum, minimum
+from volte.ir.types import Operand, as_index, constant, element_of, shape_of
+from volte.ir.values import FALSE, TRUE
+from volte.parallel.blocks import rows_in_block, scan
 from volte.parallel.lanes import element, independent, read_rows, stacked, write_rows
 from volte.parallel.monoids import Mode, Monoid, picked
 
@@ -33,6 +35,8 @@ class Writes:
     places: Operand
     """An int64 array of rows that exist."""
     values: Leaves
+    order: Operand | None = None
+    """On a GPU, what sorts the places."""
 
     @property
     def count(self) -> Index:
@@ -74,14 +78,24 @@ def _scatter(
 def combine(
     builder: Builder, monoid: Monoid, neutral: Leaves | None, arrays: Leaves, writes: Writes, mode: Mode
 ) -> Leaves:
-    known, others, general = monoid.split(builder)
+    # The derivative of a product needs the running values, so each share must have a table of its own.
+    is_derived = (
+        mode.is_transformed and not mode.exact and any(element_of(array).is_float for array in arrays)
+    )
+    known, others, general = monoid.split(builder, ("multiply",) if is_derived else ())
     results = {
         k: _scatter(builder, arrays[k], writes, writes.values[k], name, None) for k, name in known.items()
     }
     if others:
+        if neutral is None and is_derived and not general.split(builder)[1]:
+            neutral = [constant(1, element_of(array)) for array in arrays]  # Only products are left.
         rest, own = picked(arrays, others), Writes(writes.places, picked(writes.values, others))
-        if neutral is not None and not mode.exact and (general.is_scalar or mode.is_transformed):
+        if writes.order is not None and not mode.exact:
+            combined = _by_sorting(builder, general, rest, own, writes.order, mode)
+        elif neutral is not None and not mode.exact and (general.is_scalar or mode.is_transformed):
             combined = _by_values(builder, general, picked(neutral, others), rest, own)
+        elif is_derived:
+            combined = _by_values_without_neutral(builder, general, rest, own)
         else:
             combined = _by_places(builder, general, rest, own)
         results.update(zip(others, combined, strict=True))
@@ -123,6 +137,52 @@ def _by_values(builder: Builder, monoid: Monoid, neutral: Leaves, arrays: Leaves
         )
 
     return stacked(builder, size, merged)
+
+
+def _by_values_without_neutral(builder: Builder, monoid: Monoid, arrays: Leaves, writes: Writes) -> Leaves:
+    idle = [*(constant(0, element_of(array)) for array in arrays), FALSE]
+    marked = [*arrays, builder.full(shape_of(arrays[0])[:1], TRUE)]
+    values = [*writes.values, TRUE]
+    return _by_values(builder, monoid.with_empty_rows(builder), idle, marked, Writes(writes.places, values))[
+        :-1
+    ]
+
+
+def _by_sorting(
+    builder: Builder, monoid: Monoid, arrays: Leaves, writes: Writes, order: Operand, mode: Mode
+) -> Leaves:
+    count = writes.count
+
+    def source(k: Index) -> Index:
+        return as_index(builder.read(order, (k,)))
+
+    def is_boundary(k: Index) -> Operand:
+        """Whether the sorted writes `k - 1` and `k` go to different rows, or one of them does not exist."""
+        sides = (writes.place(builder, source(minimum(maximum(at, 0), count - 1))) for at in (k - 1, k))
+        is_inner = builder.all([builder.apply("less", ZERO, k), builder.apply("less", k, count)])
+        return builder.apply("invert", builder.all([is_inner, builder.apply("equal", *sides)]))
+
+    def in_order(values: Operand) -> Operand:
+        return builder.map(shape_of(values), lambda k, *at: builder.read(values, (source(k), *at)))
+
+    rows = [*map(in_order, writes.values), builder.map((count,), is_boundary)]
+    totals = scan(builder, monoid.in_segments(builder), None, rows, mode)[:-1]
+
+    def end(k: Index) -> Leaves:
+        return is_boundary(k + 1), k, writes.place(builder, source(k))
+
+    none = builder.full(shape_of(arrays[0])[:1], Index(-1))
+    ends = builder.emit_scatter(none, (count,), builder.parallel_body((count,), end), None, unique=True)
+
+    def row(place: Index) -> Leaves:
+        last, old = as_index(builder.read(ends, (place,))), read_rows(builder, arrays, place)
+        return builder.branch(
+            builder.apply("less", last, ZERO),
+            lambda: old,
+            lambda: monoid(builder, old, read_rows(builder, totals, last)),
+        )
+
+    return stacked(builder, shape_of(arrays[0])[0], row)
 
 
 def _by_places(builder: Builder, monoid: Monoid, arrays: Leaves, writes: Writes) -> Leaves:

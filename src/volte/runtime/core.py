@@ -76,7 +76,7 @@ class Core:
     def __init__(self) -> None:
         _check_object_layouts()
         exports = KERNEL_SERVICES + _ARRAY_ALLOCATOR + _ENTRIES + _STATICS
-        self._library = toolchain.link(_object_code(), _numpy_functions(), exports)
+        self._library = toolchain.link([_object_code()], _numpy_functions(), exports)
         self._kept: list[object] = []
         toolchain.keep_for_ever(self)
 

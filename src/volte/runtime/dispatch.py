@@ -13,9 +13,10 @@ import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from volte.codegen.kernel import Kernel
+from volte.faults import InternalError, reporting_faults
 from volte.runtime import binding, loader, overlap
 from volte.runtime.cache.programs import Lookup
 from volte.runtime.core import DECLINED, Core, core
@@ -26,6 +27,9 @@ from volte.runtime.overlap import BoundLeaf
 from volte.runtime.planning import make_plan
 from volte.runtime.toolchain import COMPILE_LOCK
 from volte.signature import Layout
+
+if TYPE_CHECKING:
+    from volte.runtime.cuda.execution import DeviceVariant
 
 MOST_VARIANTS = 64
 MOST_MISMATCHED_COMPILES = 3
@@ -57,6 +61,7 @@ class Variant(NamedTuple):
     plan: Plan
     layout: Layout
     kept: list[object]
+    on_device: DeviceVariant | None = None
 
 
 class Dispatcher:
@@ -143,16 +148,15 @@ class Dispatcher:
                 self._variants = tuple(other for other in self._variants if other is not variant)
             # Only running a stored variant shows whether its guards hold.
             if not stored:
-                raise RuntimeError(
-                    f"internal error in Volte: {self!r} rejects the arguments it was compiled for"
-                )
+                raise InternalError(f"{self!r} rejects the arguments it was compiled for")
 
     def _new_variant(
         self, arguments: tuple[Any, ...], earlier: int, lookup: Lookup | None
     ) -> tuple[Variant, list[BoundLeaf]]:
         program, leaves = self._specialise(arguments, earlier)
-        code = loader.object_code(program.kernel)
-        variant = _load_variant(program.kernel, program.layout, code)
+        with reporting_faults():
+            code = loader.object_code(program.kernel)
+            variant = _load_variant(program.kernel, program.layout, code)
         if lookup:
             lookup.store(program.kernel, program.layout, code)
         return variant, leaves
@@ -198,8 +202,13 @@ def _stored_variant(lookup: Lookup, arguments: tuple[Any, ...]) -> tuple[Variant
     return None
 
 
-def _load_variant(kernel: Kernel, layout: Layout, code: bytes) -> Variant:
+def _load_variant(kernel: Kernel, layout: Layout, code: tuple[bytes, ...]) -> Variant:
     _installed_core()
+    if kernel.device:
+        from volte.runtime.cuda.execution import DeviceVariant
+
+        on_device = DeviceVariant(kernel, layout, code)
+        return Variant(on_device.plan.address, on_device.plan, layout, on_device.kept, on_device)
     plan, kept = make_plan(layout, kernel.sites, loader.load(kernel, code))
     return Variant(plan.address, plan, layout, kept)
 
@@ -207,6 +216,9 @@ def _load_variant(kernel: Kernel, layout: Layout, code: bytes) -> Variant:
 def _run(variant: Variant, leaves: list[BoundLeaf], measuring: bool) -> Measurement | None:
     """None if the variant's guard fails."""
     overlap.refuse_self_overlap(leaves)
+    if variant.on_device:
+        outcome = variant.on_device.run(leaves)
+        return outcome and Measurement(*outcome, threads=1)
     copies = binding.dense_copies(leaves)
     parameters = binding.parameter_block(leaves, copies)
     slots = ctypes.create_string_buffer(parameters, len(parameters) + WORD * variant.plan.output_slots)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from volte.codegen.kernel import Kernel
 from volte.runtime import toolchain
 from volte.runtime.core import core
+from volte.runtime.threads import thread_count
 
 _compiles = 0
 _cache_hits = 0
@@ -20,18 +22,21 @@ class LoadedKernel:
     foreign: tuple[object, ...] = ()
 
 
-def object_code(kernel: Kernel) -> bytes:
-    """Raises `RuntimeError` if the text is invalid."""
+def object_code(kernel: Kernel) -> tuple[bytes, ...]:
+    """The objects, and then the PTX if there is any. Raises `RuntimeError` if the text is invalid."""
     global _compiles
     with toolchain.COMPILE_LOCK:
-        code = toolchain.optimised_object(kernel.llvm)
+        code = toolchain.optimised_objects(kernel.llvm, thread_count())
+        code += (toolchain.ptx(kernel.device.llvm).encode(),) if kernel.device else ()
         _compiles += 1
     return code
 
 
-def load(kernel: Kernel, code: bytes) -> LoadedKernel:
+def load(
+    kernel: Kernel, code: tuple[bytes, ...], more_services: Mapping[str, int] | None = None
+) -> LoadedKernel:
     """Raises `RuntimeError` if the code uses a symbol that does not exist."""
-    library = toolchain.link(code, core().services, [kernel.symbol])
+    library = toolchain.link(code, {**core().services, **(more_services or {})}, [kernel.symbol])
     return LoadedKernel(library[kernel.symbol], library, kernel.foreign)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from volte import signature
 from volte.codegen.kernel import FailureSite
+from volte.faults import InternalError
 from volte.runtime.dialect import NULL, WORD, Record
 from volte.runtime.loader import LoadedKernel
 from volte.runtime.native import context, cpython
@@ -55,7 +56,7 @@ def make_plan(
         outputs=outputs,
         output_count=len(layout.outputs),
         result=planner.recipe(layout.result),
-        raise_failure=planner.keep(functools.partial(_raise_failure, sites)),
+        raise_failure=planner.keep(functools.partial(raise_failure, sites)),
     )
     return plan, [*planner.kept, written, code]
 
@@ -66,14 +67,14 @@ def slot_count(leaf: Leaf) -> int:
     return len(leaf.part_axes) + (1 + leaf.rank if leaf.unit_strides is None else 3 + 2 * leaf.rank)
 
 
-def _raise_failure(sites: tuple[FailureSite, ...], address: int) -> NoReturn:
+def raise_failure(sites: tuple[FailureSite, ...], address: int) -> NoReturn:
     call = context.Call(address)
     values = ctypes.string_at(address + call.FIELDS["values"].offset, context.VALUES_BYTES)
     if call.failure == context.OUT_OF_MEMORY:
         size = int.from_bytes(values[:WORD], sys.byteorder)
         raise MemoryError(f"Unable to allocate {size:,} bytes in compiled code")
     if call.failure == context.NO_FAILURE:
-        raise RuntimeError("internal error in Volte: a kernel failed without saying why")
+        raise InternalError("a kernel failed without saying why")
     site = sites[call.site]
     numbers = (
         np.frombuffer(values, dtype, 1, WORD * index).item() for index, dtype in enumerate(site.dtypes)

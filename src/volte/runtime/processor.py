@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from volte.codegen.kernel import Target
 
@@ -45,6 +45,9 @@ class Processor:
         return f"{self.triple} ({self.name})"
 
 
+OLDEST_GPU = Processor("nvptx64-nvidia-cuda", "sm_70", "+ptx78", Target(0, True, "cuda"))
+
+
 @functools.cache
 def host_processor() -> Processor:
     import llvmlite.binding as llvm
@@ -74,8 +77,8 @@ def named_processor(name: str) -> Processor:
     return Processor(f"{architecture}-{system}", "generic" if name == "aarch64" else name, "", target)
 
 
-def host_target() -> Target:
-    return host_processor().target
+def host_target(device: str = "cpu") -> Target:
+    return replace(host_processor().target, device=device)
 
 
 def _architecture(triple: str) -> str:

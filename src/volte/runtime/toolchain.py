@@ -15,7 +15,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from volte.runtime.processor import Processor, host_processor
+from volte.runtime.partition import partition
+from volte.runtime.processor import OLDEST_GPU, Processor, host_processor
+from volte.runtime.side_by_side import side_by_side
 
 UNROLL_LOOPS = False
 """Whether LLVM may unroll the loops of kernels, which costs compile time."""
@@ -39,15 +41,38 @@ class Library(Protocol):
 
 def optimised_object(text: str) -> bytes:
     with _parsed(text) as module:
-        _optimise(module, host_processor())
-        return bytes(_machine(2, host_processor()).emit_object(module))
+        return _optimised_object(module, _machine(2, host_processor()))
+
+
+def optimised_objects(text: str, threads: int) -> tuple[bytes, ...]:
+    """Objects that together are the module. A large one is compiled in parts, on up to that many threads."""
+    with contextlib.ExitStack() as stack:
+        modules = [stack.enter_context(_parsed(part)) for part in partition(text, threads)]
+        jobs = [
+            functools.partial(_optimised_object, module, _machine(2, host_processor(), number))
+            for number, module in enumerate(modules)
+        ]
+        return tuple(side_by_side(jobs))
 
 
 def optimised_listing(text: str) -> tuple[str, str]:
     """The optimised LLVM text, and the assembly."""
     with _parsed(text) as module:
-        _optimise(module, host_processor())
+        _optimise(module, _machine(2, host_processor()))
         return str(module), _machine(2, host_processor()).emit_assembly(module)
+
+
+def ptx(text: str) -> str:
+    """For any GPU from the oldest that is supported: its driver translates this when it loads it."""
+    with COMPILE_LOCK:
+        _llvm().initialize_all_targets()
+        _llvm().initialize_all_asmprinters()
+        machine = _machine(2, OLDEST_GPU)
+        # The parser settles alignments, and by default would split each 64-bit access in two.
+        text = f'target datalayout = "{machine.target_data}"\n{text}'
+        with _llvm().create_context() as context, _parse(text, context, OLDEST_GPU) as module:
+            _optimise(module, machine)
+            return str(machine.emit_assembly(module))
 
 
 def quick_object(text: str) -> bytes:
@@ -71,7 +96,7 @@ def joined_object(
             with _parse(text, context, processor) as module:
                 for old, new in new_names.items():
                     module.get_function(old).name = new
-                _optimise(module, processor)
+                _optimise(module, _machine(2, processor))
                 if new_names:
                     _hide(module, new_names.values())
                 whole.link_in(module, preserve=True)
@@ -79,10 +104,12 @@ def joined_object(
         return bytes(_machine(2, processor).emit_object(whole))
 
 
-def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Library:
+def link(objects: Sequence[bytes], imports: Mapping[str, int], exports: Iterable[str]) -> Library:
     """Symbols that are not among `imports` are looked for in the process. Each library has its own names."""
     with COMPILE_LOCK:
-        builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = _llvm().JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
         for symbol in exports:
@@ -118,7 +145,12 @@ def _hide(module: Any, public: Collection[str]) -> None:
             value.linkage = "internal"
 
 
-def _optimise(module: Any, processor: Processor) -> None:
+def _optimised_object(module: Any, machine: Any) -> bytes:
+    _optimise(module, machine)
+    return bytes(machine.emit_object(module))
+
+
+def _optimise(module: Any, machine: Any) -> None:
     llvm = _llvm()
     options = llvm.create_pipeline_tuning_options(2)
     # Kernels come with explicit vectors, which LLVM keeps at their full width.
@@ -126,7 +158,7 @@ def _optimise(module: Any, processor: Processor) -> None:
     options.loop_unrolling = UNROLL_LOOPS
     # A pass manager that is run twice aborts the process.
     with (
-        llvm.create_pass_builder(_machine(2, processor), options) as builder,
+        llvm.create_pass_builder(machine, options) as builder,
         builder.getModulePassManager() as passes,
     ):
         passes.run(module, builder)
@@ -147,7 +179,8 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _machine(level: int, processor: Processor) -> Any:
+def _machine(level: int, processor: Processor, number: int = 0) -> Any:
+    """A machine serves one thread at a time, so each has its own `number`."""
     target = _llvm().Target.from_triple(processor.triple)
     return target.create_target_machine(processor.name, processor.features, level, "pic", "small")
 

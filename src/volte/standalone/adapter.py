@@ -81,7 +81,7 @@ class _Code(Code):
     def slot(self, block: Value, number: int) -> Value:
         return self.offset(block, "i64", word(number))
 
-    def store(self, value: Value, place: Value) -> None:
+    def put(self, value: Value, place: Value) -> None:
         self.line(f"store {value}, {place}")
 
     def is_null(self, pointer: Value) -> Value:
@@ -150,9 +150,9 @@ def _nested(module: Module, interface: Interface) -> str:
 
 def _clear(code: _Code, outputs: Sequence[Place], fields: Sequence[Sequence[Value]]) -> None:
     for place, (first, *shape) in zip(outputs, fields, strict=True):
-        code.store(Value(_first_type(place.leaf), 1, "zeroinitializer"), first)
+        code.put(Value(_first_type(place.leaf), 1, "zeroinitializer"), first)
         for axis in range(place.rank):
-            code.store(word(0), code.slot(shape[0], axis))
+            code.put(word(0), code.slot(shape[0], axis))
 
 
 def _free_result(module: Module, interface: Interface) -> str:
@@ -208,7 +208,7 @@ class _Flat:
         for place, values, start in zip(self.inputs, self.given, self.starts, strict=False):
             parts = place.leaf.part_axes if isinstance(place.leaf, ArrayLeaf) else ()
             for number, value in enumerate([*values, *map(word, parts)], start):
-                self.code.store(value, self.code.slot(self.parameters, number))
+                self.code.put(value, self.code.slot(self.parameters, number))
 
     def _check_arrays(self) -> None:
         code = self.code
@@ -236,7 +236,7 @@ class _Flat:
             words, data = captured_words(bound)
             first = code.constant(data, 64) if isinstance(bound.leaf, ArrayLeaf) else word(words[0])
             for value in (first, *map(word, words[1:])):
-                code.store(value, code.slot(self.parameters, slot))
+                code.put(value, code.slot(self.parameters, slot))
                 slot += 1
         block = code.reserve(f"[{_starts(variant.outputs)[-1]} x i64]")
         status = code.call(symbol, STATUS, own_context, self.parameters, block)
@@ -252,15 +252,15 @@ class _Flat:
         code, starts = self.code, _starts(variant.outputs)
         for place, (first, *shape), result in zip(self.outputs, self.wanted, variant.results, strict=True):
             if isinstance(result, Fixed):
-                code.store(literal(result.value, _first_type(place.leaf)), first)
+                code.put(literal(result.value, _first_type(place.leaf)), first)
                 continue
             start = starts[result.number]
             value = code.load(_first_type(place.leaf), code.slot(block, start))
-            code.store(value, first)
+            code.put(value, first)
             if isinstance(place.leaf, ArrayLeaf):
                 code.runtime("volte_standalone_keep", self.call, value)
             for axis in range(place.rank):
-                code.store(code.load("i64", code.slot(block, start + 1 + axis)), code.slot(shape[0], axis))
+                code.put(code.load("i64", code.slot(block, start + 1 + axis)), code.slot(shape[0], axis))
 
     def _report(self, sites: Sequence[FailureSite]) -> None:
         code = self.code

@@ -392,6 +392,7 @@ RULES: dict[str, Rule] = {
     "shift_right_logical": _shift,
     "select": lambda call: choose(call.forms[0], *call.operands[1:]),
     "cast": _cast,
+    "reinterpret": lambda call: call.unknown(),
     "floor": _exact(_floor),
     "ceil": _exact(lambda a: -_floor(-a)),
     "rint": _exact(lambda a: node("rint", a)),

@@ -4,7 +4,8 @@
                                     emit that region and its transpose, and give the adjoints `b`'s tree
 
 The function gets its own copy of each argument that is differentiated, since that must be able to vary
-while the others stay fixed. Whatever it writes is undone afterwards.
+while the others stay fixed. `sharing` refuses the calls in which that would show. Whatever the function writes
+is undone afterwards.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Any, NoReturn
 
 from volte.api.compiled import Compiled
 from volte.api.derivatives import Request
+from volte.api.differentiation.sharing import Sharing
 from volte.api.differentiation.trees import (
     Flat,
     Seeds,
@@ -38,6 +40,7 @@ from volte.frontend.values import Method, Primitive, Value, sequence_items
 from volte.ir.index import ZERO, Index, product
 from volte.ir.types import ArrayType, Operand, constant, element_of, fresh, is_array, shape_of
 from volte.ir.values import FLOAT64
+from volte.parallel.batching import batch_products
 
 Key = int | str
 """An argument's position or keyword in one call."""
@@ -95,13 +98,19 @@ class _Call:
         for k, name in enumerate(() if takes_all else chosen.values()):
             require_floats(self.inputs.child(k).tree, iter(self.inputs.child(k).leaves), name)
         self.primals = self.inputs.floats
+        others = tuple(value for key, value in given.items() if key not in chosen)
+        sharing = Sharing(context, tuple(given[key] for key in chosen), others)
 
         def run(parameters: Sequence[Operand]) -> Value:
-            values = given | dict(zip(chosen, self.inputs.with_floats(parameters), strict=True))
+            sharing.copied(copies := self.inputs.with_floats(parameters))
+            values = given | dict(zip(chosen, copies, strict=True))
             named = {name: values[name] for name in keywords}
-            return self._checked(context.call(function, *(values[k] for k in range(len(arguments))), **named))
+            result = context.call(function, *(values[k] for k in range(len(arguments))), **named)
+            sharing.returned(result)
+            return self._checked(result)
 
         self.region, self._tree = stage(context, self.primals, run)
+        sharing.check()
         self.settings = Settings(context.exact_anywhere, request.memory, functools.partial(_fits, context))
         if request.reversible and request.mode != "forward":
             from volte.api.inverting.host import Services  # Other derivatives need none of inversion.
@@ -165,7 +174,9 @@ def _jacobian(call: _Call) -> Value:
             )
     mode = call.request.mode
     forward = _has_fewer(call.context, call.primals, staged.leaves) if mode == "auto" else mode == "forward"
-    results, blocks = jacobian(call.builder, call.region, call.primals, call.outputs, forward, call.settings)
+    results, blocks = jacobian(
+        call.builder, call.region, call.primals, call.outputs, forward, call.settings, batch_products
+    )
     tree = grafted(staged.tree, itertools.repeat(call.asked.tree))
     return call.with_aux(tree.rebuild(itertools.chain.from_iterable(blocks)), results)
 
@@ -196,15 +207,15 @@ def _vjp(call: _Call) -> Value:
     linear = linearise_backwards(call.builder, call.region, call.primals, call.outputs, call.settings)
     main = call.main(linear.results)
     saved = [*linear.residuals, *(size for leaf in main.leaves for size in shape_of(leaf))]
-    transpose = _Transpose(linear.derivative, main, call.inputs.only_floats())
+    transpose = _Transpose(linear.derivative, main, call.inputs.only_floats(), call.context.options.device)
     return call.whole(linear.results), transpose, as_tuple(saved)
 
 
 class _Transpose(Compiled):
     """The way back of one variant of a `vjp`. The residuals end with the sizes of the result."""
 
-    def __init__(self, derivative: LinearMap, result: Flat, inputs: Flat) -> None:
-        super().__init__(_pullback)
+    def __init__(self, derivative: LinearMap, result: Flat, inputs: Flat, device: str) -> None:
+        super().__init__(_pullback, {"device": device})
         self._derivative, self._result, self._inputs = derivative, result, inputs
 
     def __reduce__(self) -> NoReturn:

@@ -2,44 +2,23 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from volte.api.inverting.trees import Example
 from volte.errors import CompileError
 from volte.frontend.context import Context
-from volte.frontend.staging import Static, Tree, flatten, stage
+from volte.frontend.staging import Tree, flatten, stage
 from volte.frontend.values import Value
 from volte.inversion.shortcuts import Shortcut
-from volte.ir.nodes import Region
 from volte.ir.types import Operand, shape_of, use, variables_of
-
-_levels: weakref.WeakKeyDictionary[Context, int] = weakref.WeakKeyDictionary()
-"""How many transforms enclose the code that is being staged for an inverse."""
-
-
-def stage_to_invert(
-    context: Context, inputs: Sequence[Operand], run: Callable[[Sequence[Operand]], Value]
-) -> tuple[Region, Tree | Static]:
-    with _at_level(context, context.stagings + 1):
-        return stage(context, inputs, run)
-
-
-@contextmanager
-def _at_level(context: Context, level: int) -> Iterator[None]:
-    outer, _levels[context] = _levels.get(context, -1), level
-    try:
-        yield
-    finally:
-        _levels[context] = outer
+from volte.library.inverting import is_staged_to_invert
 
 
 def call(
     context: Context, function: Value, rule: Value, arguments: Sequence[Value], keywords: dict[str, Value]
 ) -> Value:
     """Under any other transform, and under none, this is a plain call."""
-    if _levels.get(context) != context.stagings or not arguments:
+    if not is_staged_to_invert(context) or not arguments:
         return context.call(function, *arguments, **keywords)
     first, *known = arguments
     (inputs, tree), example = flatten(context, first), Example.of_value(context, first)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from volte.api.inverting import matrices
 from volte.frontend.context import Context
 from volte.frontend.staging import Tree, stage
 from volte.frontend.values import Value
@@ -26,6 +27,11 @@ class Services:
 
     def log_determinant(self, matrix: Operand) -> Operand:
         return Rewriter(self._context.builder).inline(self._staged(np.linalg.slogdet, matrix), (matrix,))[1]
+
+    def run(self, name: str, *operands: Operand) -> Sequence[Operand]:
+        return Rewriter(self._context.builder).inline(
+            self._staged(getattr(matrices, name), *operands), operands
+        )
 
     def fixed(self, index: Index) -> int | None:
         example = self._context.example(self._context.builder.facts.resolve(index))

@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.api.compiled import Compiled
-from volte.api.inverting.custom import stage_to_invert
 from volte.api.inverting.host import Services
 from volte.api.inverting.problems import Posed, Question, fitted, positional_names
 from volte.api.inverting.trees import (
@@ -43,6 +42,7 @@ from volte.inversion.transform import Inversion, Options
 from volte.ir.nodes import Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import Operand, element_of, variables_of
+from volte.library.inverting import stage_to_invert
 from volte.optimise.dead_code import remove_dead_code
 from volte.signature import (
     Source,

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from volte.api.compiled import Compiled
-from volte.api.inverting.custom import stage_to_invert
 from volte.api.inverting.host import Services
 from volte.api.inverting.trees import (
     GIVE_LIKE,
@@ -29,6 +28,7 @@ from volte.frontend.values import Value, sequence_items
 from volte.inversion.transform import Inversion, Options
 from volte.ir.nodes import Region
 from volte.ir.types import Operand, element_of, is_array, shape_of
+from volte.library.inverting import stage_to_invert
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ MOST_RUNS = 2**20
 """Of a search through discrete choices."""
 MOST_ELEMENTS = 2**28
 """That those runs may return in all, so that the budget is smaller for large unknowns."""
+MOST_STEPS = 2**26
+"""That those runs may take in all through `while` loops, since each run may be longer than the last."""
 DRAWS, RESTARTS = 200, 24
 MOST_DESCENTS = 256
 """From different solutions in floats, of which a periodic function has no end."""
@@ -41,18 +44,17 @@ class Search:
 
     def _runs(self) -> Iterator[tuple[Candidate, bool]]:
         """Depth first: each candidate, and whether it stands for a continuum that may hold other solutions."""
-        tape, budget = np.zeros(64, np.int64), MOST_RUNS
+        tape, budget, steps = np.zeros(64, np.int64), MOST_RUNS, 0
         for run in itertools.count(1):
-            found, pivot, endless, is_open = self.explore(tape)
+            found, pivot, endless, is_open, counts = self.explore(tape)
             yield Candidate(*found), endless and (found[1] or is_open)
             if pivot < 0:
                 return
             if run == 1:
                 budget = min(budget, MOST_ELEMENTS // (1 + sum(leaf.size for leaf in _leaves(found[0]))))
-            if run >= budget:
-                raise NoSolution(
-                    f"the search has spent its budget of {budget} tries: narrow it with `domain=`"
-                )
+            steps += int(tape.sum()) if counts else 0
+            if run >= budget or steps >= MOST_STEPS:
+                raise NoSolution(f"the search has spent its budget of {run} tries: narrow it with `domain=`")
             if pivot >= len(tape):
                 tape = np.concatenate([tape, np.zeros(pivot + 1, np.int64)])
             tape[pivot] += 1
@@ -86,17 +88,38 @@ class Search:
         return self._first(self._starts(None, rng)) if found is None else found.answer
 
     def solve(self, guess: Any, objective: Callable[..., Any] | None) -> Any:
-        starts = self._starts(guess, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        starts = self._starts(guess, rng)
         if objective is None:
             return self._first(starts)
-        best: dict[Hashable, Any] = {}
-        for start in starts:
-            if start.ok and (key := _identity(start.answer)) not in best:
-                objective = _taking_one(objective, start.answer)
-                best[key] = self._improved(start, objective).answer
-                if start.vector is not None and len(best) >= MOST_DESCENTS:
-                    break
-        return min(best.values(), key=objective) if best else self._give_up()
+        if (first := next((start for start in starts if start.ok), None)) is None:
+            return self._give_up()
+        objective, best = _taking_one(objective, first.answer), dict[Hashable, Any]()
+
+        def descend_from(candidates: Iterable[Candidate], most: float = math.inf) -> None:
+            for start in candidates:
+                if start.ok and (key := _identity(start.answer)) not in best:
+                    best[key] = self._improved(start, objective).answer
+                    if len(best) >= most:
+                        return
+
+        descend_from(itertools.chain([first], starts), math.inf if first.vector is None else MOST_DESCENTS)
+        if first.vector is not None:
+            # Those in order may all differ only in the period of one angle.
+            descend_from(self._draws(rng, RESTARTS))
+            descend_from([self._nearest_to_ideal(first.vector, objective)])
+        return min(best.values(), key=objective)
+
+    def _nearest_to_ideal(self, start: descent.Vector, objective: Callable[..., Any]) -> Candidate:
+        """Minimise the objective as if there were no equations, and move from there onto the solutions."""
+        evaluate = self._evaluator(objective)
+
+        def freely(x: descent.Vector) -> descent.Point:
+            return evaluate(x)._replace(misses=np.zeros(1), slopes=np.zeros((1, len(x))))
+
+        with np.errstate(all="ignore"):
+            ideal = descent.minimise(freely, freely(start), lambda _: True).x
+        return self._restored(Candidate(*self.verify(None, ideal)))
 
     def _first(self, candidates: Iterator[Candidate]) -> Any:
         found = next((candidate for candidate in candidates if candidate.ok), None)
@@ -106,8 +129,9 @@ class Search:
         try:
             return self.principal()
         except NoSolution as error:
+            reason = str(error).partition(": ")[2]
             raise NoSolution(
-                f"the search found no solution. With the principal parameters: {error}"
+                f"the search found no solution. The principal choice fails here: {reason}"
             ) from None
 
     def _starts(self, guess: Any, rng: np.random.Generator) -> Iterator[Candidate]:

@@ -107,14 +107,22 @@ class Explore(Solver):
     _leading = ("<tape>",)
 
     def _answer(self, context: Context, posed: Posed, tape: Value) -> Value:
-        """The candidate; the digit to raise next; and whether the tape leaves something open, here and anywhere."""
+        """The candidate; the digit to raise next; whether the tape leaves something open, here and anywhere; and
+        whether a digit may be a number of steps."""
         inversion = posed.inversion
         solution = inversion.solve(posed.targets, Tape(flatten(context, tape)[0][0]))
         _, pivot, endless = map(number, solution.verdict.extra)
         is_open = inversion.plan.chooses or any(
             s.kind is Kind.SEED and not s.dormant for s in inversion.slots.values()
         )
-        return _candidate(context, posed, solution.values, solution.verdict.ok), pivot, endless, is_open
+        counts = any(slot.kind is Kind.STEPS for slot in inversion.slots.values())
+        return (
+            _candidate(context, posed, solution.values, solution.verdict.ok),
+            pivot,
+            endless,
+            is_open,
+            counts,
+        )
 
 
 class Draw(Solver):

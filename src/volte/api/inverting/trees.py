@@ -176,7 +176,9 @@ def limits_of(pair: Value) -> tuple[Value, Value] | None:
     if len(items) != 2 or not all(
         isinstance(v, int | float | np.integer | np.floating | Number) for v in items
     ):
-        raise ValueError("a domain must be a pair of numbers, `(lo, hi)`")
+        raise ValueError(
+            "a domain must be a pair of numbers, `(lo, hi)`: unknowns with different limits go in separate arguments"
+        )
     low, high = items
     if not (isinstance(low, Number) or isinstance(high, Number) or low <= high):
         raise ValueError(f"the domain ({low}, {high}) is empty")

@@ -29,6 +29,7 @@ from volte.frontend.values import (
 from volte.ir.types import ArrayType, Operand, Shape, as_var, fresh, is_array
 from volte.ir.values import Scalar
 from volte.library import core
+from volte.library.inverting import is_staged_to_invert
 from volte.parallel import blocks, scattering
 from volte.parallel.monoids import Mode, Monoid
 
@@ -52,7 +53,10 @@ def scatter(context: Context, dest: Value, indices: Value, values: Value, op: Va
     places = context.call(_places, rows.arrays[0], indices)
     given = zip(rows.arrays, rows.aligned(values, "`values`"), strict=True)
     written = _operands(context, (context.call(_values, *pair, places, op is not None) for pair in given))
-    writes = scattering.Writes(arrays.materialise(context, context.call(np.ravel, places)), written)
+    flat = context.call(np.ravel, places)
+    is_sorted = op is not None and _mode(context).is_wide
+    order = arrays.materialise(context, context.call(np.argsort, flat)) if is_sorted else None
+    writes = scattering.Writes(arrays.materialise(context, flat), written, order)
     if op is None:
         return rows.tree(scattering.overwrite(builder, rows.contents(), writes, _mode(context)))
     monoid, kinds = rows.staged(op)
@@ -63,7 +67,12 @@ def scatter(context: Context, dest: Value, indices: Value, values: Value, op: Va
 
 
 def _mode(context: Context) -> Mode:
-    return Mode(context.options.exact, context.stagings > 0)
+    # Only rows that are combined one after another can be solved one by one.
+    return Mode(
+        context.options.exact or is_staged_to_invert(context),
+        context.stagings > 0,
+        context.options.device == "cuda",
+    )
 
 
 class _Rows:

@@ -14,11 +14,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from volte.analysis.cost import USUAL_COUNT
+from volte.autodiff.activity import active_variables
 from volte.autodiff.calls import Positions, active_leaves, for_callee
 from volte.autodiff.nests import as_nest
 from volte.autodiff.prepare import prepare
 from volte.autodiff.replay import Replay
 from volte.autodiff.reverse.checkpoints import bytes_of
+from volte.autodiff.reverse.recursion import with_checkpoints
 from volte.autodiff.reverse.saving import plan_saving
 from volte.autodiff.reverse.sweep import Sweep
 from volte.autodiff.settings import Settings
@@ -29,7 +31,7 @@ from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region, Subroutine
 from volte.ir.programs import is_recursive
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import TAPE, Operand, as_var, fresh, is_array, shape_of, use, variables_of
+from volte.ir.types import TAPE, Operand, as_var, counter, fresh, is_array, shape_of, use, variables_of
 from volte.ir.values import Var
 from volte.optimise.dead_code import remove_dead_code
 
@@ -51,8 +53,13 @@ def transpose(sweep: Sweep, call: nodes.Call, rule: Rule) -> Sequence[Op]:
         callee.derived[key].define(key[-1], rule)
     pair: _Pair = callee.derived[key]
 
-    tape = Var(TAPE)
-    sweep.stack_bytes[tape] = pair.tape_bytes(call.operands)
+    operands = [*call.operands, *(sweep.level for _ in pair.levels)]
+    if call in sweep.calls_to_repeat:
+        forward, tape = _taped_later(sweep.builder, call, pair.forward, operands, lost)
+    else:
+        tape = Var(TAPE)
+        forward = (call.replace(operands, (*call.results, tape), callee=pair.forward),)
+        sweep.stack_bytes[tape] = pair.tape_bytes(call.operands)
     seeds = [adjoints.take(call.results[k]) for k in outputs]
     totals = [adjoints.take(call.operands[k]) for k in pair.gathering]
     found = sweep.builder.call(
@@ -63,7 +70,20 @@ def transpose(sweep: Sweep, call: nodes.Call, rule: Rule) -> Sequence[Op]:
         zip(inputs, found, strict=True), key=lambda entry: entry[0] not in pair.gathering
     ):
         adjoints.add(call.operands[k], adjoint)
-    return (call.replace(None, (*call.results, tape), callee=pair.forward),)
+    return forward
+
+
+def _taped_later(
+    builder: Builder, call: nodes.Call, taping: Subroutine, operands: Sequence[Operand], lost: Positions
+) -> tuple[Sequence[Op], Var]:
+    """Emit a second run, with a tape. The first keeps the lost arrays on one too, which costs nothing if empty."""
+    writer, again = Builder(), list(operands)
+    kept = writer.new_stack(TAPE)
+    for k in reversed(lost):
+        kept = writer.push(kept, operands[k])
+    for k in lost:
+        kept, again[k] = builder.pop(kept, operands[k].type)
+    return (*writer.current.ops, call), as_var(builder.call(taping, again)[-1])
 
 
 class _Pair:
@@ -75,7 +95,13 @@ class _Pair:
         }
         self.gathering = [k for k in inputs if is_array(callee.parameters[k]) and k not in self._passed_back]
         """The parameters whose adjoints so far go into the backward call."""
-        self.forward = callee.but(name=f"{callee.name}_forward", results=(*callee.results, Var(TAPE)))
+        self.levels = (counter(),) if is_recursive(callee) else ()
+        """A further parameter of the forward call, if it needs to know how deep it is."""
+        self.forward = callee.but(
+            name=f"{callee.name}_forward",
+            parameters=(*callee.parameters, *self.levels),
+            results=(*callee.results, Var(TAPE)),
+        )
         self._sizes = variables_of(
             size for var in (*callee.parameters, *callee.results) for size in shape_of(var)
         )
@@ -135,8 +161,18 @@ class _Pair:
             settings,
             lambda op, active: as_nest(op, active) is None,
         )
-        parameters = region.parameters
+        parameters, levels = region.parameters, [counter() for _ in self.levels]
+        level, repeated = ZERO, frozenset[Op]()
+        if levels:
+            level = Index.of(levels[0]) + 1
+            region, repeated = with_checkpoints(region, self._callee, level)
+            inputs, outputs = (
+                (parameters[k] for k in self._inputs),
+                (region.results[k] for k in self._outputs),
+            )
+            active = active_variables(region, inputs, outputs)
         sweep = Sweep(Builder(), region, active, settings, rule, [parameters[k] for k in self._lost])
+        sweep.level, sweep.calls_to_repeat = level, repeated
         scope = sweep.builder.current
         seeds = [scope.parameter(fresh(region.results[k].type)) for k in self._outputs]
         for k in self.gathering:
@@ -155,7 +191,7 @@ class _Pair:
         backward = remove_dead_code(scope.close(adjoints))
 
         gone = tuple(var for k, var in enumerate(parameters) if k not in self.repeated)
-        plan = plan_saving(sweep, Region(gone, ops, region.results), backward.free)
+        plan = plan_saving(sweep, Region((*gone, *levels), ops, region.results), backward.free)
         frames = USUAL_COUNT if is_recursive(self._callee) else 1
         self._tape = parameters, bytes_of(sweep, plan.saved) * frames
         if not is_recursive(self._callee):
@@ -166,7 +202,9 @@ class _Pair:
         tape = writer.new_stack(TAPE)
         for var in reversed(plan.saved):
             tape = writer.push(tape, use(var))
-        self.forward.body = Region(parameters, (*ops, *writer.current.ops), (*region.results, tape))
+        self.forward.body = Region(
+            (*parameters, *levels), (*ops, *writer.current.ops), (*region.results, tape)
+        )
 
         replay, namer = Replay(Builder()), Rewriter()
         builder, count = replay.builder, len(self.repeated)

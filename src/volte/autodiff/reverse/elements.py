@@ -46,8 +46,7 @@ def transpose(sweep: Sweep, op: Op) -> None:
         case nodes.NewStack():
             pass
         case CustomRule():
-            op.require_complete(sweep.active)
-            found = op.derivative(builder, False, op.residuals, seeds, op.inputs)
+            found = op.adjoints(builder, seeds, sweep.active)
             for operand, adjoint in zip(op.inputs, found, strict=True):
                 adjoints.add(operand, adjoint)
         case _:

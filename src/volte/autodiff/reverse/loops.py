@@ -84,6 +84,7 @@ class _Transposed:
         self._in_order &= all(is_array(loop.carries[k]) for k in moving)
         self.routes = sweep.routes_within(loop)
         inner = self._inner = sweep.inner(self.routes)
+        inner.is_in_lanes = self._in_order
         inner.first_writes |= self._first_writes()
 
         carries = [loop.carries[k] for k in moving]
@@ -138,7 +139,13 @@ class _Transposed:
 
     def with_tapes(self, initial: Sequence[Operand], each: Index) -> tuple[Sequence[Op], Sequence[Operand]]:
         loop = self._loop
-        tapes = Tapes(loop, self.forward.ops, self.plan.saved, self._in_order)
+        sweep, saved = self._sweep, self.plan.saved
+        is_brief = sweep.level != 0 or (
+            sweep.is_in_loop and all(isinstance(var.type, Scalar) for var in saved)
+        )
+        tapes = Tapes(
+            loop, self.forward.ops, saved, self._in_order, is_in_lanes=sweep.is_in_lanes, is_brief=is_brief
+        )
         self._estimate(tapes, (maximum(loop.count, 0) if is_counted(loop) else Index(USUAL_COUNT)) * each)
         finals = self._unwind(tapes, Replay(self._builder, self.routes.find), [*initial, *self._copies])
         if loop.independent and self._in_order and not tapes.stacks:

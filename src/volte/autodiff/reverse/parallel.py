@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from volte.autodiff.nests import EXTREMES, Nest, Outlet, as_nest
+from volte.autodiff.nests import EXTREMES, Nest, Outlet, as_nest, matrix_factors
 from volte.autodiff.partials import share, wins
 from volte.autodiff.replay import Replay
 from volte.autodiff.reverse.deposits import sum_up
@@ -25,7 +25,7 @@ from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region
 from volte.ir.types import Operand, Shape, as_var, constant, element_of, is_array, shape_of
-from volte.ir.values import INT64, TRUE, Var
+from volte.ir.values import INT64, TRUE
 
 
 def transpose(sweep: Sweep, op: nodes.Parallel) -> Sequence[Op]:
@@ -104,7 +104,7 @@ def _contributions(
         elif outlet.operator is None and _is_computed(nest, outlet.value):
             # Whether to keep the result or to compute it again is for fusion and for the tape to decide.
             replay.bound[as_var(outlet.value)] = builder.read(outlet.result, point)
-        if (factors := _matrix_factors(nest, outlet)) is None:
+        if outlet.operator != "add" or (factors := matrix_factors(nest.ops, outlet.value)) is None:
             backward.add(outlet.value, seed)
         else:
             for factor, other in (factors, factors[::-1]):
@@ -123,15 +123,6 @@ def _written(replay: Replay, op: nodes.Scatter, seed: Operand) -> Operand:
 
 def _is_computed(nest: Nest, value: Operand) -> bool:
     return any(isinstance(op, nodes.Apply) and op.result is value for op in nest.ops)
-
-
-def _matrix_factors(nest: Nest, outlet: Outlet) -> tuple[Operand, ...] | None:
-    """The factors of a sum of products of reads. Its transposes use plain products, to be such sums again."""
-    op = outlet.value.definition if isinstance(outlet.value, Var) else None
-    if outlet.operator != "add" or not isinstance(op, nodes.Apply) or op.name != "multiply":
-        return None
-    reads = [part.result for part in nest.ops if isinstance(part, nodes.Read)]
-    return op.operands if all(factor in reads for factor in op.operands) else None
 
 
 def _hand_on(sweep: Sweep, routes: Routes, op: nodes.Scatter, seed: Operand) -> None:

@@ -70,7 +70,7 @@ class Patch:
             return op.array is array and op.indices == self.box.start
         if not isinstance(op, nodes.Map) or not isinstance(value := op.body.results[0], Var):
             return False
-        point = [ZERO if extent == 1 else Index.of(var) for var, extent in op.space]
+        point = list(op.point)
         return len(op.results) == 1 and Patch(Box.element(self.box.shifted(point)), value).copies(array)
 
 

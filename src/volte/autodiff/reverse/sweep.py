@@ -17,7 +17,7 @@ from volte.autodiff.reverse.routes import Routes, RoutesWithin
 from volte.autodiff.settings import Settings
 from volte.ir import nodes
 from volte.ir.builder import Builder
-from volte.ir.index import Index
+from volte.ir.index import ZERO, Index
 from volte.ir.nodes import Op, Region
 from volte.ir.types import StackType
 from volte.ir.values import Var
@@ -40,6 +40,11 @@ class Sweep:
         self.adjoints = Adjoints(builder, active)
         self.routes = Routes()
         self.is_in_loop = False
+        self.is_in_lanes = False
+        """Whether the nearest loop around has independent iterations."""
+        self.level = ZERO
+        """How many recursive calls are open."""
+        self.calls_to_repeat: frozenset[Op] = frozenset()
         self.first_writes: frozenset[Op] = frozenset()
         """The writes whose transposes need not clear anything, since nobody asks for the old element's adjoint."""
         self.stack_bytes: dict[Var, Index] = {}

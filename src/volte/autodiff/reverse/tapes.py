@@ -4,7 +4,8 @@
       %tape[%i] = %y                              %y = read %tape[%n - 1 - %j]
 
 Where the number of iterations is known beforehand, values of one shape go into the rows of one array. All
-others go on stacks. The tapes of an inner loop are values that the outer loop saves in turn.
+others go on stacks. A vector has no stack for each lane, so within an independent loop a scalar `while` loop first
+runs once to count. The tapes of an inner loop are values that the outer loop saves in turn.
 """
 
 from __future__ import annotations
@@ -14,16 +15,20 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from volte.analysis.accesses import has_loops
+from volte.autodiff.replay import is_repeatable
 from volte.ir import nodes
 from volte.ir.builder import Builder
 from volte.ir.index import ZERO, Index, maximum
 from volte.ir.nodes import FOREVER, SEQUENTIAL, Op, Region
 from volte.ir.rewriter import Rewriter
 from volte.ir.types import (
+    TAPE,
     ArrayType,
     Operand,
     Shape,
     StackType,
+    as_index,
     counter,
     element_of,
     fresh,
@@ -34,9 +39,12 @@ from volte.ir.types import (
     variables_of,
 )
 from volte.ir.values import TRUE, Scalar, Var
+from volte.optimise.dead_code import remove_dead_code
 
 MOST_STREAMS = 4
 """More scalars than this share their rows, since each tape takes a register and a stream of the prefetcher."""
+MOST_SPARE_ROWS = 1024
+"""A loop that may stop before so many steps gets a row for each, and need not be counted."""
 
 Load = Callable[[Var], Operand]
 Step = Callable[[Load, Sequence[Operand]], Sequence[Operand]]
@@ -45,6 +53,12 @@ Step = Callable[[Load, Sequence[Operand]], Sequence[Operand]]
 
 def is_counted(loop: nodes.Loop) -> bool:
     return not loop.exits_early and loop.count != FOREVER
+
+
+def _is_scalar_code(loop: nodes.Loop, saved: Sequence[Var]) -> bool:
+    """If so, a second run is cheap, and takes exactly as many steps."""
+    are_scalars = all(isinstance(var.type, Scalar) for var in (*loop.carries, *saved))
+    return are_scalars and not has_loops(loop.body) and all(map(is_repeatable, loop.body.ops))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +75,13 @@ class Tapes:
         saved: Sequence[Var],
         in_order: bool,
         prunable: bool = False,
+        is_in_lanes: bool = False,
+        is_brief: bool = False,
     ) -> None:
-        """`ops` take the place of the body's own. With `in_order`, the backward loop need not count down."""
+        """`ops` take the place of the body's own. With `in_order`, the backward loop need not count down.
+
+        If the loop `is_brief`, allocating is what takes the time, so all values share one stack.
+        """
         self._loop = loop
         self._in_order = in_order
         self._slots: dict[Var, _Slot] = {}
@@ -76,19 +95,26 @@ class Tapes:
         """What follows the definition of each array: an array must be saved before it is overwritten."""
         self._renamed: dict[Var, Var] = {}
 
+        self._rows = maximum(loop.count, 0) if is_counted(loop) else None
+        if self._rows is None and is_in_lanes and saved and _is_scalar_code(loop, saved):
+            self._rows = self._most_trips()
         local = Region(loop.body.parameters, tuple(ops), ()).defined
         scalars: defaultdict[Scalar, list[Var]] = defaultdict(list)
+        if is_brief and len(saved) > 1 and (self._rows is None or any(var.type is TAPE for var in saved)):
+            self._add_stack(TAPE, saved)
+            saved = ()
         for var in saved:
             is_ragged = not local.isdisjoint(variables_of(shape_of(var)))
-            if not is_counted(loop) or isinstance(var.type, StackType) or is_ragged:
-                self._add_stack(var)
+            if self._rows is None or isinstance(var.type, StackType) or is_ragged:
+                assert isinstance(var.type, Scalar | StackType | ArrayType)
+                self._add_stack(StackType(None if isinstance(var.type, ArrayType) else var.type), (var,))
             elif isinstance(var.type, Scalar):
                 scalars[var.type].append(var)
             else:
                 self._add_rows(var)
         for group in scalars.values():
             # Vectors want each value on a tape of its own, and so does a carry that may turn out to be dead.
-            is_packed = len(group) > MOST_STREAMS and not in_order and not prunable
+            is_packed = len(group) > MOST_STREAMS and not (in_order or prunable)
             for columns in [group] if is_packed else ([var] for var in group):
                 self._add_columns(columns)
         self.trips = loop.count
@@ -98,6 +124,20 @@ class Tapes:
         self.recording = (*self._before.current.ops, self._recording(ops))
         """The ops that run the loop and fill the tapes."""
 
+    def _most_trips(self) -> Index:
+        loop = self._loop
+        if loop.count.interval[1] <= MOST_SPARE_ROWS:
+            return maximum(loop.count, 0)
+        body = Region(
+            (*loop.body.parameters, counter()), loop.body.ops, (*loop.body.results, Index.of(loop.index) + 1)
+        )
+        results = [*(fresh(carry.type) for carry in loop.carries), counter()]
+        counting = loop.replace((*loop.operands, ZERO), results, (body,), schedule=SEQUENTIAL)
+        (trips,) = Rewriter(self._before).inline(
+            remove_dead_code(Region((), (counting,), (use(results[-1]),)))
+        )
+        return maximum(as_index(trips), 0)
+
     def _add(self, initial: Operand, carry: Var, following: Operand, result: Var | None = None) -> Var:
         self._initial.append(initial)
         self._carries.append(carry)
@@ -105,14 +145,18 @@ class Tapes:
         self._results.append(result or fresh(carry.type))
         return self._results[-1]
 
-    def _add_stack(self, var: Var) -> None:
-        assert isinstance(var.type, Scalar | StackType | ArrayType)
-        empty = self._before.new_stack(StackType(None if isinstance(var.type, ArrayType) else var.type))
-        carry = fresh(empty.type)
-        self._slots[var] = _Slot(self._add(empty, carry, self._last.push(carry, use(var))))
+    def _add_stack(self, type: StackType, values: Sequence[Var]) -> None:
+        """The values must be loaded in this order."""
+        filled = carry = fresh(type)
+        for var in reversed(values):
+            filled = self._last.push(filled, use(var))
+        self._slots.update(
+            dict.fromkeys(values, _Slot(self._add(self._before.new_stack(type), carry, filled)))
+        )
 
     def _empty(self, var: Var, row: Shape) -> Var:
-        return self._before.empty(element_of(var), (maximum(self._loop.count, 0), *row))
+        assert self._rows is not None
+        return self._before.empty(element_of(var), (self._rows, *row))
 
     def _add_rows(self, array: Var) -> None:
         builder, index = Builder(), Index.of(self._loop.index)

@@ -10,6 +10,7 @@ from volte.library.linalg import (
     householder,
     least_squares,
     norms,
+    schur,
     scipy_names,
     singular_values,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "householder",
     "least_squares",
     "norms",
+    "schur",
     "scipy_names",
     "singular_values",
 ]

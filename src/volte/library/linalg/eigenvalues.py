@@ -1,7 +1,8 @@
 """Eigenvalues and eigenvectors of Hermitian matrices: reflections to tridiagonal form, then the QR iteration.
 
 The iteration is never differentiated. Each step of `_refined` leaves the values as they are, and makes one more
-order of derivatives right. The eigenvectors of a repeated eigenvalue have none, and give NaN if they are used.
+order of derivatives right. The steps only keep the vectors of a repeated eigenvalue orthonormal, and leave
+the rest to `repeated`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import numpy as np
 
 from volte.frontend.registry import implements
 from volte.library import core, guidance
-from volte.library.linalg import householder, matrices, rotations
+from volte.library.linalg import householder, matrices, repeated, rotations
 from volte.library.linalg.matrices import adjoint, block, conjugate, diagonal, row
 
 
@@ -46,17 +47,29 @@ def stepped(vectors: Any, coefficients: Any) -> Any:
     return vectors + vectors @ guidance.guided(np.zeros_like(coefficients), coefficients)
 
 
-def _refined(a: Any, values: Any, vectors: Any, order: Any) -> Any:
+def _refined(a: Any, values: Any, vectors: Any, close: Any, order: Any) -> Any:
+    """The values and the vectors, and the couplings between those."""
     if order == 0:
-        return values, vectors
+        return values, vectors, None
     fixed = guidance.frozen(values)
-    _, v = _refined(a, values, vectors, order - 1)
+    _, v, _ = _refined(a, values, vectors, close, order - 1)
     gram, projected = adjoint(v) @ v, adjoint(v) @ (a @ v)
     quotients = guidance.guided(fixed, diagonal(projected).real / diagonal(gram).real)
-    identity = np.eye(len(a))
-    turns = (projected - gram * quotients) / (fixed - fixed[:, None] + identity)
-    coefficients = np.where(identity == 1, 0.5 * (1 - gram.real), turns)
-    return quotients, guidance.guided(vectors, stepped(v, coefficients))
+    couplings, stays = projected - gram * quotients, close | (np.eye(len(a)) == 1)
+    coefficients = np.where(stays, -0.5 * gram, couplings / np.where(stays, 1, fixed - fixed[:, None]))
+    return quotients, guidance.guided(vectors, stepped(v, coefficients)), couplings
+
+
+def _differentiable(a: Any, values: Any, vectors: Any, wants_vectors: Any, precision: Any) -> Any:
+    gaps = values - values[:, None]
+    close = repeated.are_close(gaps, values, precision)
+    values, moved, couplings = _refined(a, values, vectors, close, guidance.order())
+    if guidance.order() == 1 and not wants_vectors:
+        return values, None
+    values, turns = repeated.within_clusters(
+        a, values, couplings[None], gaps[None], close[None], False, precision
+    )
+    return values, guidance.guided(vectors, moved + vectors @ turns[0])
 
 
 def _solve(a: Any, triangle: Any, wants_vectors: Any) -> Any:
@@ -68,7 +81,11 @@ def _solve(a: Any, triangle: Any, wants_vectors: Any) -> Any:
     def kernel(one: Any) -> Any:
         full = matrices.hermitian(one) if triangle.upper() == "L" else matrices.hermitian(one.T).T
         values, vectors = _decomposition(guidance.frozen(full), wants_vectors or order > 0)
-        return _refined(full, values, vectors, order)[: 1 + wants_vectors]
+        if order:
+            values, vectors = _differentiable(
+                full, values, vectors, wants_vectors, float(np.finfo(dtype).eps)
+            )
+        return (values, vectors)[: 1 + wants_vectors]
 
     layouts = (a.shape[-1:], matrices.real_type(dtype)), (a.shape[-2:], dtype)
     return matrices.batched(kernel, (a,), *layouts[: 1 + wants_vectors])

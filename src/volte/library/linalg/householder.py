@@ -13,7 +13,7 @@ import numpy as np
 from volte.frontend.registry import implements
 from volte.library import core, guidance
 from volte.library.common import either
-from volte.library.linalg import matrices, triangular
+from volte.library.linalg import matrices, repeated, triangular
 from volte.library.linalg.matrices import BLOCK, block, conjugate, row
 
 
@@ -36,6 +36,8 @@ def add_reflection(reflected: Any, k: Any, x: Any) -> Any:
     core.write(v, (0,), core.cast(1, v.dtype))
     row(vectors, k, k, len(x))[...] = v
     core.write(taus, (k,), tau)
+    if guidance.order():
+        return v, tau, either(largest == 0, -core.element(x, (0,)).real, beta * largest)
     return v, tau, beta * largest
 
 
@@ -89,7 +91,31 @@ def _factors(a: Any, wanted: Any) -> Any:
             rest = block(columns, end, start, width - end, height - start)
             _reflect_by_panel(rest, reflected, start, count, True)
     q = product_columns(reflected, wanted).T * signs
-    return q, matrices.triangle(block(columns, 0, 0, width, wanted).T * signs[:, None], False)
+    r = block(columns, 0, 0, width, wanted).T * signs[:, None]
+    if guidance.order():
+        lost = _lost_directions(a, guidance.frozen(r))
+        q = guidance.guided(q, q + repeated.undefined(core.broadcast_to(lost, q.shape)))
+        r = guidance.guided(r, r + repeated.undefined(core.broadcast_to(lost[:, None], r.shape)))
+    return q, matrices.triangle(r, False)
+
+
+def _lost_directions(a: Any, r: Any) -> Any:
+    """For each row of r, a model whose slope is NaN if a column up to there adds no direction of its own.
+
+    Then rounding chooses the direction, and the factors jump. Only a last column has nothing to pass that on to.
+    """
+    (height, width), fixed = a.shape, guidance.frozen(a)
+    lengths = np.max(matrices.magnitude(fixed), 0, initial=0)
+    own = np.sum(repeated.undefined(a), 0)
+    lost, so_far, total = np.zeros(len(r)), np.float64(0), np.float64(0)
+    for k in range(len(r)):
+        if k < min(width, height - (a.dtype.kind != "c")):
+            length, slope = core.element(lengths, (k,)), core.element(own, (k,))
+            noise = either(k < width - 1, matrices.EPSILON**repeated.MARGIN * length, 0.0)
+            so_far += slope
+            total += either(abs(core.element(r, (k, k))) <= noise, either(length == 0, slope, so_far), 0.0)
+        core.write(lost, (k,), total)
+    return lost
 
 
 @implements(np.linalg.qr)

@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 from volte.frontend.registry import implements
 from volte.library import core, guidance
 from volte.library.common import at_least, flag
-from volte.library.linalg import householder, matrices, rotations
+from volte.library.linalg import householder, matrices, repeated, rotations
 from volte.library.linalg.eigenvalues import stepped
 from volte.library.linalg.matrices import adjoint, block, column, conjugate, diagonal, row
 
@@ -52,33 +52,53 @@ def _tall_decomposition(a: Any, wanted: Any) -> Any:
     return u.T, values, (rotations.rows_at(right_turns, positions) @ v).T
 
 
-def _refined(a: Any, u: Any, values: Any, v: Any, order: Any) -> Any:
-    """For a tall matrix, with as many columns in u as there are values."""
+def _gaps(values: Any) -> Any:
+    """For the two kinds of turn: that of the left and the right vectors together, and that against each other."""
+    return values - np.array([1.0, -1.0])[:, None, None] * values[:, None]
+
+
+def _refined(a: Any, u: Any, values: Any, v: Any, close: Any, order: Any) -> Any:
+    """For a tall matrix, with as many columns in u as there are values. Gives the couplings too."""
     if order == 0:
-        return u, values, v
-    fixed, across = guidance.frozen(values), guidance.frozen(values)[:, None]
-    left, _, right = _refined(a, u, values, v, order - 1)
-    image, identity = a @ right, np.eye(len(values))
+        return u, values, v, None
+    fixed = guidance.frozen(values)
+    left, _, right, _ = _refined(a, u, values, v, close, order - 1)
+    image, is_own = a @ right, np.eye(len(values)) == 1
     left_gram, right_gram, projected = adjoint(left) @ left, adjoint(right) @ right, adjoint(left) @ image
     lengths = np.sqrt(diagonal(left_gram).real * diagonal(right_gram).real)
     quotients = guidance.guided(fixed, diagonal(projected).real / lengths)
     left_error, right_error = projected - left_gram * quotients, adjoint(projected) - right_gram * quotients
-    gaps = (fixed - across) * (fixed + across) + identity
+    signs, stays = np.array([1.0, -1.0])[:, None, None], close | is_own
+    couplings = 0.5 * (left_error + signs * right_error)
+    together, against = np.where(
+        stays, -0.25 * (left_gram + signs * right_gram), couplings / np.where(stays, 1, _gaps(fixed))
+    )
     # The two vectors of a pair must agree in phase. The left one gives way.
     phases = (projected - projected.real) / fixed if a.dtype.kind == "c" else 0
-    left_turns = np.where(
-        identity == 1,
-        0.5 * (1 - left_gram.real) + phases,
-        (left_error * fixed + right_error * across) / gaps,
-    )
-    right_turns = np.where(
-        identity == 1, 0.5 * (1 - right_gram.real), (left_error * across + right_error * fixed) / gaps
-    )
-    moved = stepped(left, left_turns)
+    moved = stepped(left, together + against + np.where(is_own, phases, 0))
     if len(a) > len(values):
         outside = image - left * quotients - left @ left_error
         moved += guidance.guided(np.zeros_like(outside), outside / fixed)
-    return guidance.guided(u, moved), quotients, guidance.guided(v, stepped(right, right_turns))
+    return (
+        guidance.guided(u, moved),
+        quotients,
+        guidance.guided(v, stepped(right, together - against)),
+        couplings,
+    )
+
+
+def _differentiable(a: Any, u: Any, values: Any, v: Any, wants_vectors: Any, precision: Any) -> Any:
+    gaps = _gaps(values)
+    close = repeated.are_close(gaps, values, precision)
+    vanishes = (values == 0) & (a.dtype.kind == "c" or len(a) > len(values))
+    left, values, right, couplings = _refined(a, u, values, v, close, guidance.order())
+    if guidance.order() == 1 and not wants_vectors:
+        return u, values, v
+    values, (together, against) = repeated.within_clusters(
+        a, values, couplings, gaps, close, vanishes, precision
+    )
+    left, right = left + u @ (together + against), right + v @ (together - against)
+    return guidance.guided(u, left), values, guidance.guided(v, right)
 
 
 def _complement(leading: Any, others: Any, order: Any) -> Any:
@@ -90,27 +110,38 @@ def _complement(leading: Any, others: Any, order: Any) -> Any:
     return guidance.guided(others, near - leading @ (adjoint(leading) @ near) - 0.5 * (near @ excess))
 
 
-def _of_tall(a: Any, wants_vectors: Any, full: Any) -> Any:
+def _of_tall(a: Any, wants_vectors: Any, full: Any, precision: Any) -> Any:
     (height, size), order = a.shape, guidance.order()
     wanted = height if full else size if wants_vectors or order > 0 else None
     u, values, v = _tall_decomposition(guidance.frozen(a), wanted)
     if order == 0:
         return u, values, v
-    leading, values, v = _refined(a, block(u, 0, 0, height, size), values, v, order)
+    leading, values, v = _differentiable(a, block(u, 0, 0, height, size), values, v, wants_vectors, precision)
     if not full:
         return leading, values, v
     others = _complement(leading, block(u, 0, size, height, height - size), order)
     return np.concatenate([leading, others], 1), values, v
 
 
-def decomposition(a: Any, wants_vectors: Any = True, full: Any = False) -> Any:
-    """For one matrix: `(u, s, vh)` or `(s,)`."""
-    if at_least(a.shape[0], a.shape[1]):
-        u, values, v = _of_tall(a, wants_vectors, full)
-    else:
-        v, values, u = _of_tall(adjoint(a), wants_vectors, full)
+def _upright(a: Any, is_tall: Any) -> Any:
+    """The matrix or its adjoint. Where only the run tells which, one copy of the long method serves both."""
+    if core.is_known(is_tall):
+        return a if is_tall else adjoint(a)
+    return core.build(
+        (max(a.shape), min(a.shape)),
+        lambda i, j: core.element(a, (i, j)) if is_tall else conjugate(core.element(a, (j, i))),
+    )
+
+
+def decomposition(a: Any, wants_vectors: Any = True, full: Any = False, dtype: Any = np.float64) -> Any:
+    """For one matrix: `(u, s, vh)` or `(s,)`. The caller will round them to `dtype`."""
+    precision = float(np.finfo(dtype).eps)
+    is_tall = at_least(a.shape[0], a.shape[1])
+    u, values, v = _of_tall(_upright(a, is_tall), wants_vectors, full, precision)
     if not wants_vectors:
-        return (values,)
+        return (core.window(values, 0, 0, min(a.shape)),)
+    if not is_tall:
+        u, v = v, u
     size = min(a.shape)
     height, width = a.shape if full else (size, size)
     u, v = block(u, 0, 0, a.shape[0], height), block(v, 0, 0, a.shape[1], width)
@@ -134,10 +165,10 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     size = min(height, width)
     values = (size,), matrices.real_type(dtype)
     if not flag(compute_uv, "compute_uv"):
-        return matrices.batched(lambda one: decomposition(one, False), (a,), values)[0]
+        return matrices.batched(lambda one: decomposition(one, False, False, dtype), (a,), values)[0]
     full = flag(full_matrices, "full_matrices")
     left, right = ((height, height if full else size), dtype), ((width if full else size, width), dtype)
-    results = matrices.batched(lambda one: decomposition(one, True, full), (a,), left, values, right)
+    results = matrices.batched(lambda one: decomposition(one, True, full, dtype), (a,), left, values, right)
     return matrices.named_like(np.linalg.svd, *results)
 
 

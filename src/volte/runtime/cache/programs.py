@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     kernel: Kernel
     """Without its text."""
     layout: Layout
-    code: bytes
+    code: tuple[bytes, ...]
 
 
 class Read(NamedTuple):
@@ -87,10 +87,11 @@ class Lookup:
         """Of the entry that was given last."""
         folder.note_use(self._latest)
 
-    def store(self, kernel: Kernel, layout: Layout, code: bytes) -> None:
+    def store(self, kernel: Kernel, layout: Layout, code: tuple[bytes, ...]) -> None:
         if self._key and not holds_an_address(kernel) and versions.is_as_imported():
             with contextlib.suppress(Exception):
-                entry = Entry(dataclasses.replace(kernel, llvm=""), layout, code)
+                device = kernel.device and dataclasses.replace(kernel.device, llvm="")
+                entry = Entry(dataclasses.replace(kernel, llvm="", device=device), layout, code)
                 folder.write(self._key, _preserve(self._identity.copy(), entry))
 
 

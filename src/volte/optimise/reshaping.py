@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.ir import nodes
+from volte.ir.builder import Builder
 from volte.ir.index import Index, minimum
 from volte.ir.nodes import Function, Op
 from volte.ir.rewriter import Rewriter
-from volte.ir.types import Operand
+from volte.ir.types import Carries, Operand
 from volte.ir.values import SIZE_RANGE
 from volte.optimise.simplify import rebuild
-
-Carries = Sequence[Operand]
 
 
 class LoopReshaper(Rewriter):
     """Offers each loop to `reshape` once it has been rebuilt, so that the builder's facts speak of its variables."""
 
-    def __init__(self, exact: bool) -> None:
-        super().__init__()
+    takes_early_exits = False
+
+    def __init__(self, exact: bool, builder: Builder | None = None) -> None:
+        super().__init__(builder)
         self.exact = exact
 
     @classmethod
@@ -47,14 +48,9 @@ class LoopReshaper(Rewriter):
         ops, before = self.builder.current.ops, len(self.builder.current.ops)
         results = super().rewrite(op)
         loop = ops[-1] if len(ops) > before else None
-        if (
-            not isinstance(op, nodes.Loop)
-            or not isinstance(loop, nodes.Loop)
-            or not results
-            or loop.exits_early
-        ):
+        if not isinstance(op, nodes.Loop) or not isinstance(loop, nodes.Loop) or not results:
             return results
-        if not self.may_suit(loop):
+        if (loop.exits_early and not self.takes_early_exits) or not self.may_suit(loop):
             return results
         ops.pop()
         finals = self.reshape(loop)
@@ -64,3 +60,18 @@ class LoopReshaper(Rewriter):
         renamed = self.copier()
         renamed.bind(loop.results, finals)
         return renamed.operands(results)
+
+
+class OutermostReshaper(LoopReshaper):
+    depth = 0
+    """How many independent loops are around. Running one of those in vectors is better still."""
+
+    def is_independent(self, loop: nodes.Loop) -> bool:
+        return loop.independent
+
+    def rewrite(self, op: Op) -> Sequence[Operand] | None:
+        is_independent = isinstance(op, nodes.Loop) and self.is_independent(op)
+        self.depth += is_independent
+        results = super().rewrite(op)
+        self.depth -= is_independent
+        return results

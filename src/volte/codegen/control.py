@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from volte.analysis.accesses import accesses
+from volte.analysis.cost import cost
 from volte.analysis.lanes import diverges, varying_variables
 from volte.codegen import operations, polling
 from volte.codegen.emitter import Emitter, Lanes
+from volte.codegen.single_lanes import loaded_integers
 from volte.codegen.stacks import type_name
 from volte.codegen.text import Code, Value, Variable, literal, sequence, word
 from volte.ir import nodes
@@ -16,6 +18,7 @@ from volte.ir.index import Compound, Index
 from volte.ir.values import Scalar, Var
 
 MOST_OPS_TWICE = 24
+MOST_UNSKIPPED_COST = 16
 
 
 def _variables(code: Code, initial: Sequence[Value]) -> list[Variable]:
@@ -40,7 +43,7 @@ def emit_branch(emitter: Emitter, op: nodes.Branch) -> None:
         for arm, taken in zip(op.regions, (condition, code.binary("xor", condition, 1)), strict=True):
             mask = emitter.within_mask(taken)
             with (
-                code.when(code.any(mask) if arm.ops else literal(True, "i1")),
+                code.when(code.any(mask) if _is_skipped_if_idle(arm) else literal(True, "i1")),
                 emitter.running(emitter.masked(mask)),
             ):
                 emitter.run(arm)
@@ -52,6 +55,12 @@ def emit_branch(emitter: Emitter, op: nodes.Branch) -> None:
             emitter.run(arm)
             _assign(code, results, emitter.parts(op.results, arm.results), None)
     emitter.bind(op.results, _current(results))
+
+
+def _is_skipped_if_idle(arm: nodes.Region) -> bool:
+    """Whether to jump over an arm that no lane takes. A little arithmetic costs less than a mispredicted jump."""
+    is_harmless = all(isinstance(op, nodes.Apply) and op.name != "quotient" for op in arm.ops)
+    return not is_harmless or cost(arm) > MOST_UNSKIPPED_COST
 
 
 def run_range(
@@ -148,9 +157,10 @@ def _vector_loop(
     counter, carries = Variable(code, start), _variables(code, totals.starting(initial, lanes))
     stop = code.intrinsic("smax", stop, start)
     if op.count.interval[1] >= lanes:
+        loaded = loaded_integers(emitter, op, varying)
         with (
             polling.counting(code, op, counter, code.binary("sub nsw", stop, lanes - 1), lanes) as (index, _),
-            emitter.running(Lanes(lanes, op.index, varying, prefetch=op.schedule.prefetch)),
+            emitter.running(Lanes(lanes, op.index, varying, None, op.schedule.prefetch, loaded)),
         ):
             _iterate(emitter, op, index, carries, None)
     is_whole = op.count.value is not None and op.count.value % lanes == 0

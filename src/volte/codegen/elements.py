@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from volte.codegen import operations
 from volte.codegen.emitter import Emitter
+from volte.codegen.single_lanes import single_lanes
 from volte.codegen.text import Value, literal, sequence, stored_name, word
 from volte.ir import nodes
 from volte.ir.index import ONE, Index
@@ -62,11 +65,10 @@ class _Access:
         self._count, self._mask = emitter.lanes.count, emitter.lanes.mask
         type = element_of(op.array)
         self._element, self._alignment = stored_name(type), type.bits // 8
-        self._has_masks = emitter.unit.module.target.vector_bytes == 64
-        """Masked stores are cheap only with AVX-512."""
+        self._has_avx512 = emitter.unit.module.target.has_avx512
         self._base = emitter.values[op.array]
         self.address = emitter.unit.facts.address(op.indices, shape_of(op.array))
-        self._tag = emitter.unit.module.alias_tag(emitter.unit.buffers.pool(op.array))
+        self._tag = emitter.alias_tag(op.array)
 
     def _place(self, address: Index) -> Value:
         code = self._code
@@ -96,14 +98,30 @@ class _Access:
 
     def places(self) -> list[Value]:
         """The element of each lane. A lane that is off has that of the first which is on."""
-        code, steps = self._code, self._emitter.index(self.address)
+        code, steps = self._code, self._steps()
         if self._mask is not None:
             first = code.intrinsic("cttz", code.bits(self._mask), flags=[literal(True, "i1")])
-            steps = code.select(self._mask, steps, code.lane(steps, first))
+            return self._places(code.select(self._mask, steps, code.lane(steps, first)))
+        return self._places()
+
+    def _steps(self) -> Value:
+        """The address less its constant, which is added last so that neighbouring accesses share their lanes."""
+        return self._emitter.index(self.address - self.address.constant)
+
+    def _places(self, steps: Value | None = None) -> list[Value]:
+        code, constant = self._code, self.address.constant
+        lanes = None if steps else single_lanes(self._emitter, self.address - constant)
+        lanes = lanes or [code.lane(steps or self._steps(), word(lane)) for lane in range(self._count)]
         return [
-            code.offset(self._base, self._element, code.lane(steps, word(lane)))
-            for lane in range(self._count)
+            code.offset(code.offset(self._base, self._element, lane), self._element, word(constant))
+            for lane in lanes
         ]
+
+    def _joined(self, scalars: Iterable[Value]) -> Value:
+        result = Value(self._element, self._count, "poison")
+        for lane, scalar in enumerate(scalars):
+            result = self._code.like(result, f"insertelement {result}, {scalar}, i32 {lane}")
+        return result
 
     def load_at(self, pointer: Value) -> Value:
         return self._code.assign(self._element, 1, f"load {self._element}, {pointer}{self._tag}")
@@ -132,6 +150,9 @@ class _Access:
         if stride is not None and mask is None:
             return self._strided(stride)
         # Lanes that are off read element 0, which exists since some lane is on. A masked gather would branch.
+        if not self._has_avx512:
+            steps = mask and code.select(mask, self._steps(), word(-address.constant))
+            return self._joined(map(self.load_at, self._places(steps)))
         steps = self._emitter.index(address)
         steps = steps if mask is None else code.select(mask, steps, word(0))
         like = Value(self._element, count, "poison")
@@ -155,12 +176,7 @@ class _Access:
                 order = ", ".join(f"i32 {pick}" for pick in picks)
                 result = code.like(result, f"shufflevector {result}, {piece}, <{count} x i32> <{order}>")
             return result
-        result = Value(self._element, count, "poison")
-        for lane in range(count):
-            result = code.like(
-                result, f"insertelement {result}, {self._load(address + stride * lane)}, i32 {lane}"
-            )
-        return result
+        return self._joined(self._load(address + stride * lane) for lane in range(count))
 
     def _spread(self, value: Value, step: int) -> None:
         """A strided store as dense ones, masked so that they leave the elements in between alone."""
@@ -170,6 +186,16 @@ class _Access:
             wanted = sequence((position % step == 0 for position in range(start, start + count)), "i1")
             mask = code.binary("and", wanted, code.shuffle(self._mask, picks)) if self._mask else wanted
             self._store(self.address + start, code.shuffle(value, picks), mask)
+
+    def _store_lanes(self, value: Value) -> None:
+        """Lanes that are off write to a spare place, where LLVM would give each an unpredictable jump."""
+        code, mask = self._code, self._mask
+        places = self._places()
+        if mask is not None:
+            spare = code.reserve(self._element)
+            places = [code.select(code.lane(mask, word(k)), place, spare) for k, place in enumerate(places)]
+        for lane, place in enumerate(places):
+            self.store_at(place, code.lane(value, word(lane)))
 
     def store(self, value: Value) -> None:
         code, address, count, mask = self._code, self.address, self._count, self._mask
@@ -182,11 +208,13 @@ class _Access:
             self._prefetch()
         elif stride == -1:
             self._store(address - (count - 1), self._reversed(value), mask and self._reversed(mask))
-        elif stride is not None and stride.value in range(2, WIDEST_SHUFFLED_STRIDE + 1) and self._has_masks:
+        elif stride is not None and stride.value in range(2, WIDEST_SHUFFLED_STRIDE + 1) and self._has_avx512:
             self._spread(value, stride.constant)
         elif stride is not None and mask is None:
             for lane in range(count):
                 self._store(address + stride * lane, code.lane(value, word(lane)))
+        elif not self._has_avx512:
+            self._store_lanes(value)
         else:
             places = code.offset(self._base, self._element, code.splat(self._emitter.index(address), count))
             self._masked("scatter", None, value, places, mask or literal(1, "i1", count))

@@ -3,7 +3,7 @@
 Inside a vector loop a value is *uniform* (one scalar for all lanes) or *varying* (a vector). The loop's own
 index is held as the scalar of lane 0, so that an address with an even stride needs no vector at all.
 
-Invariant: code under a mask runs only if at least one lane is on. So a uniform access is always in bounds.
+Invariant: under a mask, what can fault runs only if at least one lane is on. So a uniform access is always in bounds.
 """
 
 from __future__ import annotations
@@ -51,6 +51,8 @@ class Lanes:
     mask: Value | None = None
     """None while all are on."""
     prefetch: int = 0
+    loaded: frozenset[Var] = frozenset()
+    """The integers that `single_lanes` can give."""
 
 
 class Emitter:
@@ -78,6 +80,9 @@ class Emitter:
         if self.lanes.mask is None:
             return self.code.splat(condition, self.lanes.count)
         return self.code.binary("and", self.lanes.mask, condition)
+
+    def alias_tag(self, array: Var) -> str:
+        return self.unit.module.alias_tag(self.unit.buffers.pool(array))
 
     def varies(self, operand: Operand) -> bool:
         return not self.lanes.varying.isdisjoint(operand.variables)
@@ -117,7 +122,7 @@ class Emitter:
         if (known := code.recall((index, self.lanes.count))) is not None:
             return known
         if (stride := self.stride(index)) is None:
-            value = self._polynomial(index, self.index)
+            value = self.polynomial(index, self.index)
         else:
             steps = code.binary("mul", sequence(range(self.lanes.count), "i64"), self.first_lane(stride))
             value = code.binary("add", self.first_lane(index), steps)
@@ -127,9 +132,9 @@ class Emitter:
         """Of an index that is uniform or has an even stride."""
         if not index.terms:
             return word(index.constant)
-        return self.code.recall(index) or self.code.remember(index, self._polynomial(index, self.first_lane))
+        return self.code.recall(index) or self.code.remember(index, self.polynomial(index, self.first_lane))
 
-    def _polynomial(self, index: Index, evaluate: Callable[[Index], Value]) -> Value:
+    def polynomial(self, index: Index, evaluate: Callable[[Index], Value]) -> Value:
         """Newest atom outermost, so that all that an inner loop does not change is one shared value."""
         code = self.code
         if index.constant:

@@ -54,6 +54,11 @@ class Target:
     device: str = "cpu"
     """With "cuda", the processor only launches kernels, and the arrays are on a GPU."""
 
+    @property
+    def has_avx512(self) -> bool:
+        """Masked stores, gathers and scatters are cheap only there."""
+        return self.vector_bytes == 64
+
 
 @dataclass(frozen=True, slots=True)
 class FailureSite:

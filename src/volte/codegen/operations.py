@@ -6,12 +6,16 @@ No result is ever poison, whatever the operands, because lanes that are switched
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from volte.codegen import maths
+from volte.codegen import conversions, maths
 from volte.codegen.text import Code, Value, Variable, element_name, literal
+from volte.ir import nodes
+from volte.ir.folding import applied
+from volte.ir.index import Index
 from volte.ir.table import exact_identity
 from volte.ir.types import value_of
-from volte.ir.values import BOOL, Scalar
+from volte.ir.values import BOOL, INT64_RANGE, Scalar
 
 # For floats, signed integers, and unsigned ones or bools.
 _OPCODES = {
@@ -51,25 +55,35 @@ def apply(code: Code, name: str, type: Scalar, *operands: Value) -> Value:
 
 
 def quotient(code: Code, opcode: str, left: Value, right: Value) -> Value:
-    """No processor divides vectors of integers. Below 2**52, a truncated float64 quotient is exact."""
+    """No processor divides vectors of integers. For small ones, a truncated float64 quotient is exact."""
     is_narrow = left.element != "i64"
     if max(left.lanes, right.lanes) == 1 or (is_narrow and not right.text.startswith("%")):
         return code.binary(opcode, left, right)
     left, right = code.alike(left, right)
+    is_signed = opcode == "sdiv"
 
     def through_floats() -> Value:
-        conversion = "sitofp" if opcode == "sdiv" else "uitofp"
-        exact = code.binary("fdiv", *(code.convert(conversion, value, "double") for value in (left, right)))
-        return code.convert("fptosi" if opcode == "sdiv" else "fptoui", exact, left.element)
+        floats = (conversions.small_to_float(code, value, is_signed) for value in (left, right))
+        return conversions.small_to_integer(code, code.binary("fdiv", *floats), left.element, is_signed)
 
     if is_narrow:
         return through_floats()
-    bias = 2**51 if opcode == "sdiv" else 0
+    bias = conversions.SMALL // 2 if is_signed else 0
     both = code.binary("or", code.binary("add", left, bias), code.binary("add", right, bias))
     result = Variable(code, left)
-    for is_large in code.either(code.any(code.binary("icmp uge", both, 2**52))):
+    for is_large in code.either(code.any(code.binary("icmp uge", both, conversions.SMALL))):
         result.set(code.binary(opcode, left, right) if is_large else through_floats())
     return result.get()
+
+
+def range_test(op: nodes.Apply) -> tuple[Index, Index] | None:
+    """The index and the size, if this is `0 <= index < size`, which one unsigned comparison decides."""
+    sides = [applied(operand, "less_equal") for operand in op.operands] if op.name == "bitwise_and" else []
+    match sides:
+        case [(Index() as low, Index() as index), (Index() as same, Index() as last)]:
+            if low == 0 and index == same and (last + 1).within((0, INT64_RANGE[1])):
+                return index, last + 1
+    return None
 
 
 def identity(operator: str, type: Scalar, lanes: int = 1) -> Value:
@@ -91,8 +105,10 @@ def cast(code: Code, value: Value, source: Scalar, target: Scalar) -> Value:
         return code.binary("fcmp une" if source.is_float else "icmp ne", value, 0)
     if source.is_float and target.is_float:
         return code.convert("fpext" if target.bits > source.bits else "fptrunc", value, element)
+    if target.is_float and source.kind == "i":
+        return conversions.signed_to_float(code, value, element)
     if target.is_float:
-        return code.convert("sitofp" if source.kind == "i" else "uitofp", value, element)
+        return code.convert("uitofp", value, element)
     if source.is_float:
         return _to_integer(code, value, target)
     if source is BOOL or target.bits > source.bits:
@@ -102,11 +118,7 @@ def cast(code: Code, value: Value, source: Scalar, target: Scalar) -> Value:
 
 def _to_integer(code: Code, value: Value, target: Scalar) -> Value:
     """NumPy leaves what does not fit to the processor. Going through the same widths gives the same garbage."""
-
-    def signed(number: Value, element: str) -> Value:
-        converted = code.convert("fptosi", number, element)
-        return code.like(converted, f"freeze {converted}")
-
+    signed = partial(conversions.float_to_signed, code)
     if target.name == "u64":
         high = code.binary("xor", signed(code.binary("fsub", value, 2.0**63), "i64"), 2**63)
         return code.select(code.binary("fcmp oge", value, 2.0**63), high, signed(value, "i64"))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
+
 from volte.codegen import operations
 from volte.codegen.emitter import Emitter
 from volte.codegen.kernel import FAILED, GUARD_FAILED, MOST_REPORTED_VALUES, FailureSite
+from volte.codegen.single_lanes import single_lanes
 from volte.codegen.text import CONTEXT, Value, element_name, literal, sequence, word
 from volte.ir import nodes
-from volte.ir.folding import applied
 from volte.ir.index import Index
 from volte.ir.types import element_of
-from volte.ir.values import BOOL, FLOAT64, INT64, INT64_RANGE, SIZE_RANGE, UINT64
+from volte.ir.values import BOOL, FLOAT64, INT64, SIZE_RANGE, UINT64, Var
 
 EXACT_IN_FLOAT64 = (-SIZE_RANGE[1] - 2**32, SIZE_RANGE[1] + 2**32)
 """A counter plus a modest offset. No counter comes near the top of its range."""
@@ -22,7 +24,7 @@ def emit_apply(emitter: Emitter, op: nodes.Apply) -> None:
         value = _cast(emitter, op)
     elif op.name == "reinterpret":
         value = code.convert("bitcast", emitter.operand(op.operands[0]), element_name(element_of(op.result)))
-    elif (tested := _range_test(op)) is not None:
+    elif (tested := operations.range_test(op)) is not None:
         value = code.binary("icmp ult", *map(emitter.index, tested))
     else:
         operands = list(map(emitter.operand, op.operands))
@@ -30,16 +32,6 @@ def emit_apply(emitter: Emitter, op: nodes.Apply) -> None:
             operands[1] = code.select(emitter.lanes.mask, operands[1], literal(1, operands[1].element))
         value = operations.apply(code, op.name, type, *operands)
     emitter.values[op.result] = code.splat(value, emitter.width_of(op.result))
-
-
-def _range_test(op: nodes.Apply) -> tuple[Index, Index] | None:
-    """The index and the size, if this is `0 <= index < size`, which one unsigned comparison decides."""
-    sides = [applied(operand, "less_equal") for operand in op.operands] if op.name == "bitwise_and" else []
-    match sides:
-        case [(Index() as low, Index() as index), (Index() as same, Index() as last)]:
-            if low == 0 and index == same and (last + 1).within((0, INT64_RANGE[1])):
-                return index, last + 1
-    return None
 
 
 def _cast(emitter: Emitter, op: nodes.Apply) -> Value:
@@ -55,12 +47,21 @@ def _cast(emitter: Emitter, op: nodes.Apply) -> Value:
     return operations.cast(code, emitter.operand(operand), element_of(operand), target)
 
 
+def _any_index_outside(emitter: Emitter, op: nodes.Check) -> Value | None:
+    """For the check of a loaded index, which the access then takes from single lanes too."""
+    test = op.condition.definition if isinstance(op.condition, Var) else None
+    if emitter.lanes.mask is not None or not isinstance(test, nodes.Apply) or not operations.range_test(test):
+        return None
+    code, passing = emitter.code, single_lanes(emitter, op.condition)
+    return code.binary("xor", reduce(partial(code.binary, "and"), passing), 1) if passing else None
+
+
 def emit_check(emitter: Emitter, op: nodes.Check) -> None:
     code, module = emitter.code, emitter.unit.module
     failing = code.binary("xor", emitter.operand(op.condition), 1)
     if failing.lanes > 1 or any(map(emitter.varies, op.operands[1:])):
         failing = emitter.within_mask(failing)
-    with code.when(code.any(failing), rarely=True):
+    with code.when(_any_index_outside(emitter, op) or code.any(failing), rarely=True):
         if op.is_guard:
             code.give_up(literal(GUARD_FAILED, "i32"))
             return

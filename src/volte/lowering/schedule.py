@@ -29,6 +29,7 @@ LEAST_THREADED_ITERATIONS = 30_000
 """Light loops all start to be threaded at this size. One that was not would pull its neighbours' data back."""
 WIDEST_SHUFFLED_STRIDE = 4
 """Loads up to this stride are one wide load and a shuffle."""
+MOST_OPS_GATHERED_TWICE = 60
 
 # Costs, in additions that overlap: about three to a cycle.
 LATENCY = 10
@@ -89,13 +90,18 @@ class _Scheduler:
         is_scattered = any(
             self._is_scattered(access, loop.index, varying) for access in accesses(loop.body.ops)
         )
-        copies = 1 if is_scattered else _vectors_at_once(loop)
+        copies = self._scattered_vectors_at_once(loop) if is_scattered else _vectors_at_once(loop)
         while copies > 1 and (native * copies > max(loop.count.interval[1], 1) or native * copies > 64):
             copies //= 2
         # Without AVX-512, a masked access to bytes or shorts is a branch per lane.
         narrow = any(element_of(access.array).bits < 32 for access in accesses(loop.body.ops))
         tail = 1 if narrow and self._vector_bytes < 64 else native
         return dataclasses.replace(loop.schedule, lanes=native * copies, tail_lanes=tail)
+
+    def _scattered_vectors_at_once(self, loop: nodes.Loop) -> int:
+        """With AVX2 the lanes arrive one by one, and a second vector fills the wait."""
+        is_light = not has_loops(loop.body) and size(loop.body) <= MOST_OPS_GATHERED_TWICE
+        return 2 if self._vector_bytes == 32 and is_light else 1
 
     def _is_scattered(self, access: Access, index: Var, varying: frozenset[Var]) -> bool:
         stride = lane_stride(access.address(self._facts), index, varying)

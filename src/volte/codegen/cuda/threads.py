@@ -237,7 +237,7 @@ class Thread(Emitter):
         if not index.terms:
             return word(index.constant)
         key = (self, index)
-        return self.code.recall(key) or self.code.remember(key, self._polynomial(index, self.first_lane))
+        return self.code.recall(key) or self.code.remember(key, self.polynomial(index, self.first_lane))
 
 
 @contextmanager

@@ -268,7 +268,7 @@ def describe(value: Any, path: str, groups: Mapping[int, int], depth: int = 0) -
 def refuse_foreign_array(value: Any, path: str) -> None:
     """Another library's array has its own operators, and its elements could change unseen."""
     kind = type(value)
-    if isinstance(value, bytes | np.generic):
+    if isinstance(value, bytes | np.generic | np.ndarray):
         return
     if isinstance(value, memoryview | bytearray | ArrayType | ctypes.Array) or any(
         hasattr(kind, name) for name in ("__array__", "__array_interface__")

@@ -48,8 +48,7 @@ def split(
             f"`{path}` is a random generator, but the call may be repeated: draw first, and pass that in"
         )
     if type(value) in COMPLEX_NUMBERS or (inner := entries(value)) is None:
-        if not isinstance(value, np.ndarray):
-            refuse_foreign_array(value, path)
+        refuse_foreign_array(value, path)
         return Fixed(value)
     if depth > DEEPEST_TREE:
         raise CompileError(f"`{path[:40]}...` contains itself, or is nested more than {DEEPEST_TREE} deep")

@@ -91,10 +91,9 @@ def spread(
             found[result] = builder.cast(low, new), builder.cast(high, new)
 
     def step(op: nodes.Apply) -> None:
-        moving = [k for k, operand in enumerate(op.operands) if not operand.variables <= known]
-        if len(moving) != 1 or (op.name, *moving) == ("divide", 1):
+        k = _sole_unknown(op, known)
+        if k is None or (op.name, k) == ("divide", 1):
             return
-        (k,) = moving
         if (source := variable(op.operands[k])) in found:
             others = [resolve(operand) for j, operand in enumerate(op.operands) if j != k]
             cases = [(*others[:k], end, *others[k:]) for end in found[source]]
@@ -126,14 +125,11 @@ def aim(
             return Term(modulus.builder, found[var][0]), Term(modulus.builder, found[var][1])
         step = var.definition if isinstance(var.definition, nodes.Apply) else None
         if step and step.name in ("add", "subtract"):
-            moving = [k for k, operand in enumerate(step.operands) if not operand.variables <= known]
-            source = variable(step.operands[moving[0]]) if len(moving) == 1 else None
-            if source is None or (ends := limits(source)) is None:
+            k = _sole_unknown(step, known)
+            if k is None or not (source := variable(step.operands[k])) or not (ends := limits(source)):
                 return None
-            other = term(step.operands[1 - moving[0]])
-            low, high = (
-                other.apply(step.name, end) if moving[0] else end.apply(step.name, other) for end in ends
-            )
+            other = term(step.operands[1 - k])
+            low, high = (other.apply(step.name, end) if k else end.apply(step.name, other) for end in ends)
             return low.apply("minimum", high), low.apply("maximum", high)
         if is_in_loop or (step and step.name in REDUCING):
             return modulus.like(0), modulus - int(op.name == "remainder")
@@ -141,6 +137,12 @@ def aim(
 
     modulus = term(next(operand for operand in op.operands if variable(operand) is not unknown))
     return limits(unknown)
+
+
+def _sole_unknown(op: nodes.Apply, known: Set[Var]) -> int | None:
+    """The position of the operand that is not known, if there is just one."""
+    unknown = [k for k, operand in enumerate(op.operands) if not operand.variables <= known]
+    return unknown[0] if len(unknown) == 1 else None
 
 
 def _may_wrap(op: nodes.Apply, operands: Sequence[Operand]) -> bool:

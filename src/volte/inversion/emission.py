@@ -121,8 +121,15 @@ class Emitter:
     def within(self, verdict: Verdict, *point: Index) -> Emitter:
         """For a region inside this one."""
         position = (*(self.position or ()), *point)
-        inner = Emitter(self.forward, verdict, self.chooser, dict(self.domains), self.host, position)
-        return dataclasses.replace(inner, is_in_loop=self.is_in_loop)
+        return Emitter(
+            self.forward,
+            verdict,
+            self.chooser,
+            dict(self.domains),
+            self.host,
+            position,
+            is_in_loop=self.is_in_loop,
+        )
 
     def lend_domains(self, region: Region, sources: Sequence[Var]) -> None:
         """The parameters of a region that planning derived stand for these variables."""

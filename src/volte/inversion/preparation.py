@@ -97,10 +97,7 @@ class _Unroller(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Operand] | None:
         if not isinstance(op, nodes.Loop) or op not in self._loops:
             return super().rewrite(op)
-        carries = self.operands(op.initial)
-        for index in range(op.count.constant):
-            carries = self.inline(op.body, (Index(index), *carries))[1:]
-        return carries
+        return self.unroll(op, op.count.constant)
 
 
 def _is_select(op: Op) -> bool:

@@ -70,6 +70,13 @@ class Rewriter:
         self.run(region.ops)
         return self.operands(region.results)
 
+    def unroll(self, loop: nodes.Loop, count: int) -> tuple[Operand, ...]:
+        """Emit so many iterations one after the other, and give the last carries. The loop must not exit early."""
+        carries = self.operands(loop.initial)
+        for index in range(count):
+            carries = self.inline(loop.body, (Index(index), *carries))[1:]
+        return carries
+
     def run(self, ops: Iterable[Op]) -> None:
         outer = self.builder.location
         for op in ops:

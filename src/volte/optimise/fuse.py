@@ -239,18 +239,18 @@ class _Inliner(Rewriter):
 
 def _moves(region: Region) -> Iterator[tuple[Op, Var]]:
     """The maps that only copy a stored map's array, which nothing else wants, each with that array."""
-    users = users_in(region)
+    copies = {op: array for op in region.ops if (array := copied_array(op))}
+    users = users_in(region) if copies else {}
+    for op, array in copies.items():
+        if (
+            users[array] == {op}
+            and isinstance(array.definition, nodes.Map)
+            and array.definition in region.ops
+        ):
+            yield op, array
     for op in region.ops:
         for inner in op.regions:
             yield from _moves(inner)
-        array = copied_array(op)
-        if (
-            array
-            and users[array] == {op}
-            and isinstance(source := array.definition, nodes.Map)
-            and source in region.ops
-        ):
-            yield op, array
 
 
 class _Moving(Rewriter):

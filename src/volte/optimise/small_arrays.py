@@ -153,10 +153,7 @@ class _Scalarising(Rewriter):
 
     def _unroll(self, op: Op, sizes: Sizes) -> Sequence[Operand]:
         if isinstance(op, nodes.Loop):
-            carries = self.operands(op.initial)
-            for (index,) in _points(sizes):
-                carries = self.inline(op.body, (index, *carries))[1:]
-            return carries
+            return self.unroll(op, sizes[0])
         rows = [self.inline(op.regions[0], point) for point in _points(sizes)]
         if isinstance(op, nodes.Scatter):
             return (

@@ -227,8 +227,31 @@ def a_view_from_a_loop_before_its_base(a, n):
     return a, base
 
 
+def the_same_only_after_a_loop(a, n):
+    other = a[::-1] if n < 1 else -a
+    for _ in range(n):
+        a = other
+    return a, other
+
+
+def the_same_only_in_a_branch_before_another(a, n):
+    other = a[::-1] if n < 1 else -a
+    if n > 1:
+        a = other
+    if n > 7:
+        a = a[1:]
+    return a, other
+
+
 @pytest.mark.parametrize(
-    "f", [a_view_before_its_base, two_overlapping_views, a_view_from_a_loop_before_its_base]
+    "f",
+    [
+        a_view_before_its_base,
+        two_overlapping_views,
+        a_view_from_a_loop_before_its_base,
+        the_same_only_after_a_loop,
+        the_same_only_in_a_branch_before_another,
+    ],
 )
 @pytest.mark.parametrize("unit", [1, 1j])
 def test_results_that_overlap_on_one_path_see_each_others_writes(f, unit):

@@ -285,8 +285,10 @@ class Context:
     def link(self, memory: Memory, older: Memory, alias: Alias | None) -> None:
         if not memory.links:
             self.paths[-1].linked.append(memory)
-        known = memory.links.get(older, ())
-        memory.links[older] = None if alias is None or known is None else (*known, alias)
+        if alias is not None:
+            memory.ways[older] = (*memory.ways.get(older, ()), alias)
+        is_exact = alias is not None and memory.links.get(older, ()) is not None
+        memory.links[older] = memory.ways[older] if is_exact else None
 
     def replace_contents(self, memory: Memory, content: Any) -> None:
         """Write a root or a container, and whatever may be the same memory.

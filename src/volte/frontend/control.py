@@ -111,7 +111,7 @@ class _Marking:
         self.handed_over: dict[Root, None] = {}
         """The roots that will lag behind those that the merge makes."""
 
-    def add(self, context: Context, path: Path, extraction: Extraction, links: dict[Link, bool]) -> None:
+    def add(self, context: Context, path: Path, extraction: Extraction, links: list[Link]) -> None:
         found = {cell: cell.content for cell in path.before if isinstance(cell, Marks)}
         for root in context.lagging:
             if root.born < extraction.start and not isinstance(root.content, Poison):
@@ -149,7 +149,7 @@ def _merge(
         cells = [*bases, *cells]
         forms, extractions = _extract_both(context, paths, start, cells)
     marking = _Marking()
-    links = merging.join_links({}, *extractions)
+    links = merging.join_links([], *extractions)
     for path, extraction in zip(paths, extractions, strict=True):
         with context.following(path):
             marking.add(context, path, extraction, links)
@@ -278,7 +278,7 @@ class _Loop:
         self.grows = grows
         self.start = now()
         self.forms: dict[Cell, Form] = {}
-        self.links: dict[Link, bool] = {}
+        self.links: list[Link] = []
         self.stale: dict[Cell, Poison] = {}
         self.marking = _Marking()
         self.least: dict[Cell, int] = {}
@@ -375,7 +375,7 @@ class _Loop:
         with context.following(Path(builder.scope((self.count,)), repeats=True)) as path:
             (index,) = path.scope.indices
             variables = [var for form in self.forms.values() for var in merging.parameters(form)]
-            variables += [var for link, exact in self.links.items() if exact for var in link.parameters()]
+            variables += [var for link in self.links for var in link.parameters()]
             self._bound(variables)
             carries = [path.scope.parameter(var) for var in variables]
             self._enter(carries)
@@ -422,7 +422,7 @@ class _Loop:
         bounds = {cell: self._lower_bound(cell, least) for cell, least in self.least.items()}
         self.least = {cell: least for cell, least in bounds.items() if least is not None}
         extraction = self._extract()
-        self.links = merging.join_links(self.links if self.forms == before[0] else {}, extraction)
+        self.links = merging.join_links(self.links if self.forms == before[0] else [], extraction)
         self.marking.add(context, path, extraction, self.links)
         if self._guess() != before:
             return None

@@ -86,13 +86,16 @@ class Link(NamedTuple):
     """An older one, or an earlier position."""
     window: Window | int | None = None
     """A number stands for a window whose offsets and steps, that many, are operands too."""
+    is_exact: bool = True
+    """Otherwise it stands for the ways that no condition describes, and has no operands."""
 
     def parameters(self) -> list[Var]:
-        return [Var(BOOL), *(Var(INT64) for _ in range(self.window if isinstance(self.window, int) else 0))]
+        steps = self.window if isinstance(self.window, int) else 0
+        return [Var(BOOL), *(Var(INT64) for _ in range(steps))] if self.is_exact else []
 
 
-_Links = dict[Link, list[list[Operand]] | None]
-"""For each link, its operands for each way in which it may hold; or None if it is inexact."""
+_Links = dict[Link, list[list[Operand]]]
+"""For each link, its operands for each way in which it may hold."""
 
 
 class Extraction:
@@ -185,8 +188,8 @@ class Extraction:
         Merged as well, they let results that overlap be views of one array.
         """
         bases: dict[Root, None] = {}
-        for link, ways in self.links().items():
-            if ways is None and isinstance(link.other, int):
+        for link in self.links():
+            if not link.is_exact and isinstance(link.other, int):
                 first, second = (self._exactly_within(position) for position in (link.position, link.other))
                 common = min(first & second, key=lambda root: root.born, default=None)
                 if common and common.born >= self.start and not isinstance(common.content, Poison):
@@ -202,7 +205,7 @@ class Extraction:
 
     def _add_link(self, links: _Links, link: Link, overlap: _Overlap | None) -> None:
         if overlap is None:
-            links[link] = None
+            links[link._replace(is_exact=False)] = []
             return
         condition, view, is_composed = overlap
         operands = [condition]
@@ -212,14 +215,13 @@ class Extraction:
         elif view and (steps := steps_of(view)) is not None:
             link, operands = link._replace(window=len(steps)), [condition, *steps]
         elif view:
-            links[link] = None
+            links[link._replace(is_exact=False)] = []
             return
-        if (ways := links.setdefault(link, [])) is not None:
-            ways.append(operands)
+        links.setdefault(link, []).append(operands)
 
-    def add_links(self, exact: dict[Link, bool]) -> None:
+    def add_links(self, links: Sequence[Link]) -> None:
         builder, own = self._context.builder, self.links()
-        for link in (link for link, is_exact in exact.items() if is_exact):
+        for link in (link for link in links if link.is_exact):
             operands, *others = own.get(link) or [[constant(0, element_of(var)) for var in link.parameters()]]
             for condition, *steps in others:
                 operands = [
@@ -227,13 +229,13 @@ class Extraction:
                 ]
             self.operands += operands
 
-    def hand_over(self, root: Root, links: dict[Link, bool]) -> tuple[frozenset[Root], bool]:
+    def hand_over(self, root: Root, links: Sequence[Link]) -> tuple[frozenset[Root], bool]:
         """For an older root that lags: whom it will lag behind beyond this path, and whether behind the new roots.
 
         It catches up with those that end here.
         """
         ahead, own = root.lag.content, [link for link in links if link.other is root]
-        sources = [self.sources[link.position] for link in own] if all(links[link] for link in own) else []
+        sources = [self.sources[link.position] for link in own] if all(link.is_exact for link in own) else []
         carried = {source.root for source in sources if isinstance(source, Array) and source.whole} & ahead
         self._context.catch_up(root, frozenset(new for new in ahead - carried if new.born >= self.start))
         return root.lag.content - carried, bool(carried)
@@ -273,11 +275,11 @@ def _overlaps(
     if not (isinstance(source, Array) and isinstance(other, Array)):
         yield None
         return
-    known = (Alias(TRUE, None),) if source.root is other.root else aliases[other.root]
+    older, newer = sorted((source.root, other.root), key=lambda root: root.born)
+    known = (Alias(TRUE, None),) if older is newer else aliases[other.root]
     if known is None:
         yield None
-    older = min(source.root, other.root, key=lambda root: root.born)
-    for condition, window in known or ():
+    for condition, window in known or newer.ways.get(older, ()):
         mine, theirs = (
             _through(array, Array(older, *window) if window else Array.of(older))
             if array.root is not older
@@ -303,13 +305,9 @@ def _are_apart(first: Index, second: Index) -> bool:
     return first.variables.isdisjoint(AXES) and (first - second).value not in (0, None)
 
 
-def join_links(known: dict[Link, bool], *sides: Extraction) -> dict[Link, bool]:
-    """All the links that any side has, and whether each is exact on all."""
-    links = dict(known)
-    for side in sides:
-        for link, condition in side.links().items():
-            links[link] = links.get(link, True) and condition is not None
-    return links
+def join_links(known: Sequence[Link], *sides: Extraction) -> list[Link]:
+    """Those that are known, and then the others that any side has."""
+    return list(dict.fromkeys((*known, *(link for side in sides for link in side.links()))))
 
 
 def parameters(form: Form | None) -> Iterator[Var]:
@@ -340,14 +338,14 @@ def parameters(form: Form | None) -> Iterator[Var]:
 
 
 def rebuild(
-    context: Context, forms: Sequence[Form], links: dict[Link, bool], operands: Iterator[Operand]
+    context: Context, forms: Sequence[Form], links: Sequence[Link], operands: Iterator[Operand]
 ) -> tuple[list[Value], list[Memory]]:
     """The merged values, and their new roots and containers. This takes from `operands` what an `Extraction` put in."""
     made: list[Memory] = []
     values = [_rebuild(context, form, operands, made) for form in forms]
-    for (position, other, window), exact in links.items():
+    for position, other, window, is_exact in links:
         older = made[other] if isinstance(other, int) else other
-        condition, new = next(operands) if exact else None, made[position]
+        condition, new = next(operands) if is_exact else None, made[position]
         if isinstance(window, int) and isinstance(new, Root):
             window = Window(
                 new.shape, _place([as_index(next(operands)) for _ in range(window)], len(new.shape))
@@ -426,7 +424,7 @@ def _place(steps: Sequence[Index], rank: int) -> Shape:
 def row(context: Context, rows: Rows, index: Index) -> Value:
     """The item at an index that is in bounds."""
     operands = stores.load(context.builder, list(parameters(rows.form)), rows.stores, index)
-    (value,), made = rebuild(context, [rows.form], {}, iter(operands))
+    (value,), made = rebuild(context, [rows.form], [], iter(operands))
     for memory in made:
         memory.seal.content = frozenset([IN_A_LIST])
     return value

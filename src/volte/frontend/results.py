@@ -75,7 +75,7 @@ class Results:
                 self._views.update(
                     root for root in first.links if root in second.links and isinstance(root, Root)
                 )
-        self._views.update([older for older in self._views for root in merged if root.links.get(older)])
+        self._views.update([older for older in self._views for root in merged if older in root.ways])
         self.recipe = self._recipe(result)
         given = [(leaf, value) for leaf, value in enumerate(parameters.leaves) if isinstance(value, Array)]
         reshaped = [
@@ -166,14 +166,14 @@ class Results:
 
         It has links to the links of its links too. Asking those again would double the work with each merge.
         """
-        links = array.root.links
-        seen = [other for other in links if links[other] and other not in ruled_out and self._is_seen(other)]
+        ways = array.root.ways
+        seen = [other for other in ways if other not in ruled_out and self._is_seen(other)]
         # A complex array is found among the older complex ones, by its real part.
         seen = [other for other in seen if not array.imaginary or getattr(other, "pair", None) is not None]
         seen.sort(key=lambda other: other.born)
         while seen:
             other = seen.pop()
-            for alias in links[other] or ():
+            for alias in ways[other]:
                 older = self._array(self._older(array, other, alias.window), ruled_out.union(seen))
                 recipe = Call(recipes.either, (self._detail(alias.condition), older, recipe))
         return recipe

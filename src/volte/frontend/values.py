@@ -124,12 +124,14 @@ class Alias(NamedTuple):
 class Memory(Cell):
     """What a program can change in place, and so through another name."""
 
-    __slots__ = ("links", "seal", "sites")
+    __slots__ = ("links", "seal", "sites", "ways")
 
     def __init__(self, content: Any) -> None:
         super().__init__(content)
         self.links: dict[Memory, tuple[Alias, ...] | None] = {}
         """Older ones that may be the same memory: in exactly these ways, or in some unknown way."""
+        self.ways: dict[Memory, tuple[Alias, ...]] = {}
+        """The known ways, even where there is an unknown one too. Those are enough to make a result a view."""
         self.seal = Marks()
         """Why it must not be changed, if so."""
         self.sites: frozenset[Any] = frozenset()
@@ -269,7 +271,8 @@ class Shared(Container):
 
     def __init__(self, context: Any, kind: type, group: Any, handle: Value) -> None:
         self.context, self.kind, self.group, self.handle = context, kind, group, handle
-        self.born, self.links, self.seal, self.sites = -1, {}, Marks(), frozenset([group])
+        self.born, self.seal, self.sites = -1, Marks(), frozenset([group])
+        self.links, self.ways = {}, {}
         self.site = context.program.dict_sites.get(group)
 
     @property

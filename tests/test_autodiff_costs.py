@@ -286,3 +286,31 @@ def test_long_bodies_need_no_recursion_and_grow_in_proportion():
         target = Builder()
         transform(target, target.current.parameter(fresh(x.type)))
         assert len(list(target.current.close(()).walk())) < 15 * statements
+
+
+def settled(rate):
+    x = 1.0
+    while x < 50:
+        x += np.sin(rate * x) + 2
+    return x * x
+
+
+def test_a_forward_jacobian_with_one_seed_runs_a_loop_once():
+    slope = vt.jacobian(settled, mode="forward")
+    assert len(every(traced(slope, 0.3).body, nodes.Loop)) == 1
+    assert slope(0.3) == pytest.approx(vt.grad(settled)(0.3), rel=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_seed_gives_the_blocks_of_reverse_mode(dtype):
+    def f(t, x):
+        wave = np.sin(t * x)
+        return wave, wave, x, t, np.array(t * t), np.sum(wave[:0])
+
+    forwards, backwards = (
+        vt.jacobian(f, mode=mode)(dtype(0.5), normal(3, 4)) for mode in ("forward", "reverse")
+    )
+    assert not np.shares_memory(*forwards[:2])
+    for got, want in zip(forwards, backwards, strict=True):
+        assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+        np.testing.assert_allclose(got, want, rtol=1e-5)

@@ -124,3 +124,9 @@ def test_known_signs_need_no_corrections():
 def test_every_rich_operation_has_a_rule():
     rich = {name for name, operation in OPERATIONS.items() if operation.is_rich}
     assert rich - {"with_slope_of"} <= INTEGER_RULES.keys() | FLOAT_RULES.keys()
+
+
+def test_a_square_in_a_derivative_is_not_tested_for_zero():
+    slope = vt.grad(lambda x: 1 / x)
+    assert count("select", after("demote", slope, np.float64(2))) == 0
+    assert [slope(np.float64(x)) for x in (2, 0, np.inf)] == [-0.25, -np.inf, 0]

@@ -21,7 +21,7 @@ from volte.autodiff.unit_seeds import WithUnitSeed
 from volte.ir.builder import Builder
 from volte.ir.index import Index, ceiling, minimum, product, ravel, unravel
 from volte.ir.nodes import IN_ORDER, Region, Schedule
-from volte.ir.types import Operand, Shape, element_of, fresh, is_array, shape_of, use
+from volte.ir.types import Operand, Shape, constant, element_of, fresh, is_array, shape_of, use
 from volte.ir.values import TRUE
 from volte.optimise.dead_code import remove_dead_code
 
@@ -79,11 +79,28 @@ def jacobian(
     batcher: Batcher = lambda *_: None,
 ) -> tuple[tuple[Operand, ...], list[Sequence[Operand]]]:
     """The region's results, and a block for each output and parameter, of that parameter's element type."""
+    if forward and len(primals) == 1 and not is_array(primals[0]):
+        return _slopes(builder, region, primals[0], outputs, settings)
     linear = (linearise if forward else linearise_backwards)(builder, region, primals, outputs, settings)
     values = [linear.results[k] for k in outputs]
     seeds, images = (primals, values) if forward else (values, primals)
     strips = [_Strip(builder, linear, seeds, k, forward).blocks(images, batcher) for k in range(len(seeds))]
     return linear.results, [[strip[k] for strip in strips] for k in range(len(values))] if forward else strips
+
+
+def _slopes(
+    builder: Builder, region: Region, primal: Operand, outputs: Sequence[int], settings: Settings
+) -> tuple[tuple[Operand, ...], list[Sequence[Operand]]]:
+    """One seed has nobody to share the primal work with, and setting that apart would run each loop twice."""
+    type = element_of(primal)
+    results, tangents = jvp(builder, region, (primal,), (constant(1, type),), outputs, settings)
+
+    def block(found: Operand) -> Operand:
+        if not shape_of(found):
+            return builder.cast(builder.read(found, ()) if is_array(found) else found, type)
+        return builder.map(shape_of(found), lambda *at: builder.cast(builder.read(found, at), type))
+
+    return results, [[block(tangents[k] or builder.zeros_like(results[k]))] for k in outputs]
 
 
 @dataclass(frozen=True, slots=True)

@@ -234,7 +234,8 @@ def _float_power(calculate: _Arithmetic, base: Operand, exponent: Operand) -> Op
 
 
 def _scale(calculate: _Arithmetic, factor: Operand, other: Operand) -> Operand:
-    return calculate("select", calculate("equal", factor, 0), 0, calculate("multiply", factor, other))
+    product = calculate("multiply", factor, other)
+    return product if factor == other else calculate("select", calculate("equal", factor, 0), 0, product)
 
 
 Rule = Callable[[_Arithmetic, Operand, Operand], Operand]

@@ -327,3 +327,46 @@ BAD_INPUT = [
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def single_or_double(k):
+    if k > 1:
+        return np.full(3, 2.0) * k
+    return np.full(3, k * k)
+
+
+@pytest.mark.parametrize("k, value, slope", [(0.5, 0.75, 3), (2, 12, 6)])
+def test_a_float_whose_type_depends_on_the_path_is_promoted(k, value, slope):
+    def total(k):
+        return np.sum(single_or_double(k))
+
+    k = np.float32(k)
+    assert_same(vt.value_and_grad(total)(k), (np.float64(value), np.float32(slope)))
+    assert_same(vt.jacobian(lambda k: {"total": total(k)})(k), {"total": np.float32(slope)})
+    assert_same(vt.vmap(total)(np.full(2, k)), np.full(2, float(value)))
+
+
+@pytest.mark.parametrize("transform", [vt.jacobian, vt.vmap])
+def test_a_result_with_two_dtypes_is_refused_by_them(transform):
+    with pytest.raises(vt.CompileError, match=r"(?s)array of float64 or a 1-D array of float32.*if k > 1"):
+        transform(single_or_double)(np.ones(1, np.float32))
+
+
+def test_a_result_that_is_a_growing_list_is_refused_with_the_remedy():
+    def powers(k):
+        found = [k]
+        while found[-1] > 0.2:
+            found.append(found[-1] * k)
+        return found
+
+    with pytest.raises(vt.CompileError, match=r"(?s)return found.*np\.array"):
+        vt.jacobian(powers)(0.5)
+    close(vt.jacobian(lambda k: np.array(powers(k)))(0.5), [1, 1, 0.75])
+
+
+def test_an_infinite_slope_at_a_value_that_does_not_move():
+    t = np.array([0, 0.5, 2])
+    close(vt.jacobian(lambda d: np.sum(np.sqrt(d * t)), mode="forward")(0.5), 1.5)
+    assert np.isnan(vt.grad(lambda d: np.sum(np.sqrt(d * t)))(0.5))
+    close(vt.grad(lambda d: np.sum(np.sqrt(d) * np.sqrt(t)))(0.5), 1.5)
+    close(vt.grad(lambda d: np.sum(np.where(t > 0, np.sqrt(d * t), 0)))(0.5), 1.5)

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from volte.errors import CompileError
-from volte.frontend import arrays, heaps, iteration, keyed, numbers
+from volte.frontend import arrays, heaps, iteration, keyed, numbers, unions
 from volte.frontend.context import Context, Path, Raised
 from volte.frontend.values import (
     Array,
     Container,
+    NeedsUnrolling,
     Rows,
     Value,
     from_parts,
@@ -88,6 +89,7 @@ class Static:
 
 def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Static]:
     """The present contents of a value's numbers and arrays, in order."""
+    value = unions.promoted(context, value)
     if (isinstance(usable(value), Array) or is_number(value)) and type_of(value).kind == "c":
         is_whole = isinstance(value, Array)
         operands = (
@@ -109,7 +111,7 @@ def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Stati
     value = heaps.copied_out(context, value)
     content = value.items if isinstance(value, Container) else value
     if isinstance(content, Rows):
-        content = iteration.all_items(context, value)
+        content = _items(context, value)
     keys = (
         tuple(content)
         if isinstance(content, dict)
@@ -121,6 +123,17 @@ def flatten(context: Context, value: Value) -> tuple[list[Operand], Tree | Stati
     return [operand for operands, _ in parts for operand in operands], Tree(
         python_type(value), keys, tuple(tree for _, tree in parts)
     )
+
+
+def _items(context: Context, growing: Container) -> tuple[Value, ...]:
+    try:
+        return iteration.all_items(context, growing)
+    except NeedsUnrolling:
+        raise NeedsUnrolling(
+            "a list passes through a transform only with a length that is known when compiling, "
+            f"and at most {iteration.MOST_UNROLLED}",
+            "make an array of it, with `np.array`",
+        ) from None
 
 
 def stage(
@@ -142,9 +155,8 @@ def stage(
     parallel, context.outside_parallel = context.outside_parallel, None
     try:
         with context.following(path):
-            operands, tree = flatten(
-                context, run([path.scope.parameter(fresh(value.type)) for value in inputs])
-            )
+            result = run([path.scope.parameter(fresh(value.type)) for value in inputs])
+            operands, tree = _flatten_returned(context, result)
     except Raised:
         Rewriter(builder).inline(path.scope.close(()), inputs)
         raise
@@ -154,3 +166,12 @@ def stage(
         context.outside_parallel = parallel
         context.undone.update(path.before)
     return simplify_region(group(path.scope.close(operands)), builder.facts), tree
+
+
+def _flatten_returned(context: Context, result: Value) -> tuple[list[Operand], Tree | Static]:
+    returned_at = context.last_location
+    try:
+        return flatten(context, result)
+    except CompileError as error:
+        error._locate(returned_at)
+        raise

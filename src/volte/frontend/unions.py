@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from volte.frontend import control
 from volte.frontend.context import Context
-from volte.frontend.values import Either, Value, is_number, usable
+from volte.frontend.values import Either, Value, is_number, type_of, usable
 from volte.ir.types import Operand
 from volte.ir.values import TRUE
 
@@ -20,17 +20,27 @@ Operation = TypeVar("Operation", bound=Callable[..., Value])
 
 def each(context: Context, value: Either, action: Callable[[Value], Value]) -> Value:
     """Results that are numbers of different types stay apart too."""
+    result = _merged(context, value, lambda option: apart(action(option)))
+    return result.options[0] if isinstance(result, Either) and len(result.options) == 1 else result
 
+
+def promoted(context: Context, value: Value) -> Value:
+    """A choice among floats as one float, as any other branch would give it. Other values, as they are."""
+    if isinstance(value, Either) and all(is_number(x) and type_of(x).is_float for x in value.options):
+        return _merged(context, value, lambda option: option)
+    return value
+
+
+def _merged(context: Context, value: Either, action: Callable[[Value], Value]) -> Value:
     def choose(options: Sequence[tuple[Operand, Value]]) -> Value:
         flag, option = options[0]
         if len(options) == 1:
-            return apart(action(option))
-        return control.branch(context, flag, lambda: apart(action(option)), lambda: choose(options[1:]))
+            return action(option)
+        return control.branch(context, flag, lambda: action(option), lambda: choose(options[1:]))
 
     options = list(zip(value.flags, value.options, strict=True))
     possible = [option for option in options if context.builder.facts.truth(option[0]) is not False]
-    result = usable(choose(possible or options[:1]))
-    return result.options[0] if isinstance(result, Either) and len(result.options) == 1 else result
+    return usable(choose(possible or options[:1]))
 
 
 def apart(value: Value) -> Value:

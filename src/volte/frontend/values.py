@@ -491,9 +491,14 @@ def python_type(value: Value) -> type:
     if kind in _ORDINARY:
         return kind
     if isinstance(value, Either):
-        kinds = " or ".join(python_type(option).__name__ for option in value.options)
+        kinds = " or ".join(
+            f"a {len(x.shape)}-D array of {x.element.dtype}"
+            if isinstance(x, Array)
+            else python_type(x).__name__
+            for x in value.options
+        )
         raise CompileError(
-            f"this value is {kinds}, depending on the path taken", "give it one type before this line"
+            f"this value is {kinds}, depending on the path taken", "give it the same type on every path"
         )
     if isinstance(value, Number | Complex):
         kind = _PYTHON_TYPES[value.type] if value.weak else value.type.dtype.type

@@ -36,6 +36,7 @@ from volte.errors import CompileError, Location
 from volte.frontend.context import Context
 from volte.frontend.frames import Closure
 from volte.frontend.staging import stage
+from volte.frontend.unions import promoted
 from volte.frontend.values import Method, Primitive, Value, sequence_items
 from volte.ir.index import ZERO, Index, product
 from volte.ir.types import ArrayType, Operand, constant, element_of, fresh, is_array, shape_of
@@ -125,7 +126,7 @@ class _Call:
             if has_aux:
                 result = pair(result, "with `has_aux=True` the function", "return `(value, aux)`")
             if self.request.kind in ("grad", "value_and_grad"):
-                require_scalar(result[0] if has_aux else result, has_aux)
+                require_scalar(promoted(self.context, result[0] if has_aux else result), has_aux)
         except CompileError as error:
             error._locate(self.context.last_location)
             raise

@@ -105,3 +105,10 @@ def test_text():
     i, n = Index.of(counter()), Index.of(counter())
     names = {i.atom: "i", n.atom: "n"}
     assert (2 * n * i - i // 2 - 3).text(names.get) == "2*n*i - div(i, 2) - 3"
+
+
+@pytest.mark.parametrize("bound", [2**63, 3 * 2**63 + 5])
+def test_a_bound_beyond_int64_is_never_an_operand(bound):
+    loose = 4 * (Index.of(Var(INT64)) % 7)
+    assert minimum(loose, bound) == minimum(bound, loose) == loose
+    assert maximum(loose, -bound - 1) == maximum(-bound - 1, loose) == loose

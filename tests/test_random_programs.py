@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from fuzzing import AGREES, FINE, judge
 from random_programs import generate
+from support import agrees
 
 import volte as vt
 
@@ -38,3 +39,13 @@ def test_a_row_that_crosses_the_column_it_is_assigned_to_is_read_first():
         return a[:, 4]
 
     assert vt.jit(f)(np.arange(18).reshape(3, 6)).tolist() == [6, 8, 10]
+
+
+@pytest.mark.parametrize("n", [0, 1, 4, -1])
+def test_the_borders_of_a_loop_whose_count_has_no_tight_interval(n):
+    def f(a, b, n):
+        for i in range(n % 7):
+            a[i] = b[i - 1]
+        return a
+
+    agrees(f, np.zeros(6), np.arange(1.0, 7), n)

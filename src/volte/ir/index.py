@@ -277,6 +277,10 @@ def combine(kind: Kind, left: Index, right: Index) -> Index:
         return Index(_apply(kind, left.constant, right.constant))
     if kind == "floor_divide":
         return _quotient(left, right)
+    for bound, other in ((left, right), (right, left)):
+        # A bound taken from a loose interval may not fit, and native code would wrap it. The other operand fits.
+        if not bound.terms and not bound.within(INT64_RANGE):
+            return other if (bound.constant > 0) == (kind == "minimum") else bound
     low, high = (left - right).interval
     if low >= 0 or high <= 0:
         return left if (high <= 0) == (kind == "minimum") else right

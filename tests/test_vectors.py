@@ -130,3 +130,26 @@ def test_long_single_precision_sums_stay_accurate():
 
 def test_every_plain_operation_can_be_emitted():
     assert {name for name, operation in OPERATIONS.items() if not operation.is_rich} == operations.NAMES
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.bool_])
+@pytest.mark.parametrize("step", [2, 3, 4])
+def test_strided_stores_of_bytes_avoid_the_shuffles_that_hang_llvm(dtype, step):
+    @vt.jit(static="step")
+    def f(out, a, b, step):
+        out[::step] = a + b
+        return out
+
+    a, b = (np.arange(257) % k for k in (2, 3))
+    arguments = np.zeros(257 * step, dtype), a.astype(dtype), b.astype(dtype), step
+    assert max(loop.schedule.lanes for loop in final_loops(f, *arguments)) <= 32
+    assert_same(f(*arguments)[::step], (a + b).astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(500, 2), (70, 3), (70, 70)])
+def test_bytes_that_are_strided_in_a_nest(shape):
+    def f(c):
+        c[:, ::-1] -= c
+        return c
+
+    agrees(f, np.arange(np.prod(shape)).astype(np.uint8).reshape(shape))

@@ -5,15 +5,20 @@ Importing this makes the generators and judges in `tests/` importable.
 
 import argparse
 import collections
+import contextlib
+import faulthandler
 import itertools
 import os
 import pathlib
 import sys
+import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 sys.path.insert(0, str(pathlib.Path(__file__).parent.parent / "tests"))
+
+PATIENCE_SECONDS = 300
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
@@ -36,7 +41,8 @@ def run(options: argparse.Namespace, judge: Callable[[int], tuple[str, Any]], fi
     verdicts: collections.Counter[str] = collections.Counter()
     end = time.monotonic() + options.seconds
     for seed in itertools.islice(itertools.count(options.first), options.count):
-        verdict, program = judge(seed)
+        with _watched(seed):
+            verdict, program = judge(seed)
         verdicts[verdict if verdict in fine else "WRONG"] += 1
         if options.show or verdict not in fine or (options.refusals and verdict == "refused"):
             print(f"# Seed {seed}\n{program.source}{verdict}\n", flush=True)
@@ -44,3 +50,20 @@ def run(options: argparse.Namespace, judge: Callable[[int], tuple[str, Any]], fi
             break
     print(f"Seeds {options.first} to {options.first + verdicts.total() - 1}: {dict(verdicts)}")
     return int("WRONG" in verdicts)
+
+
+@contextlib.contextmanager
+def _watched(seed: int) -> Iterator[None]:
+    """Ends the process if a program hangs. Nothing less gets out of a loop inside LLVM."""
+
+    def give_up() -> None:
+        print(f"# Seed {seed} has not finished in {PATIENCE_SECONDS} s", flush=True)
+        faulthandler.dump_traceback()
+        os._exit(2)
+
+    timer = threading.Timer(PATIENCE_SECONDS, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

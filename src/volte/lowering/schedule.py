@@ -12,7 +12,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from volte.analysis.accesses import Access, accesses, guard_facts, has_loops
+from volte.analysis.accesses import accesses, guard_facts, has_loops
 from volte.analysis.cost import iterations, own_cost, size, usual, work
 from volte.analysis.dependence import versions
 from volte.analysis.lanes import diverges, lane_stride, varying_variables
@@ -29,6 +29,8 @@ LEAST_THREADED_ITERATIONS = 30_000
 """Light loops all start to be threaded at this size. One that was not would pull its neighbours' data back."""
 WIDEST_SHUFFLED_STRIDE = 4
 """Loads up to this stride are one wide load and a shuffle."""
+MOST_SCATTERED_LANES = 32
+"""LLVM 22 never finishes choosing instructions for some shuffles of 64 bytes, such as that of a strided store."""
 MOST_OPS_GATHERED_TWICE = 60
 
 # Costs, in additions that overlap: about three to a cycle.
@@ -83,13 +85,13 @@ class _Scheduler:
         types = [element_of(var) for var in varying if var.type is not BOOL and var is not loop.index]
         types += [element_of(access.array) for access in accesses(loop.body.ops) if access.writes]
         data = [type.bits for type in types if type is not INT64] or [type.bits for type in types]
-        return 8 * self._vector_bytes // max(data, default=64)
+        lanes = 8 * self._vector_bytes // max(data, default=64)
+        is_capped = lanes > MOST_SCATTERED_LANES and self._is_scattered(loop, varying)
+        return MOST_SCATTERED_LANES if is_capped else lanes
 
     def _widths(self, loop: nodes.Loop, varying: frozenset[Var]) -> Schedule:
         native = self._native_lanes(loop, varying)
-        is_scattered = any(
-            self._is_scattered(access, loop.index, varying) for access in accesses(loop.body.ops)
-        )
+        is_scattered = self._is_scattered(loop, varying)
         copies = self._scattered_vectors_at_once(loop) if is_scattered else _vectors_at_once(loop)
         while copies > 1 and (native * copies > max(loop.count.interval[1], 1) or native * copies > 64):
             copies //= 2
@@ -103,9 +105,10 @@ class _Scheduler:
         is_light = not has_loops(loop.body) and size(loop.body) <= MOST_OPS_GATHERED_TWICE
         return 2 if self._vector_bytes == 32 and is_light else 1
 
-    def _is_scattered(self, access: Access, index: Var, varying: frozenset[Var]) -> bool:
-        stride = lane_stride(access.address(self._facts), index, varying)
-        return stride is None or stride.value not in (-1, 0, 1)
+    def _is_scattered(self, loop: nodes.Loop, varying: frozenset[Var]) -> bool:
+        addresses = (access.address(self._facts) for access in accesses(loop.body.ops))
+        strides = (lane_stride(address, loop.index, varying) for address in addresses)
+        return any(stride is None or stride.value not in (-1, 0, 1) for stride in strides)
 
     def _vector_cost(
         self, region: Region, index: Var, varying: frozenset[Var], lanes: int, copies: int
